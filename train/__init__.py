@@ -1,0 +1,1 @@
+"""The run: config, command line, trainer, scheduler, engines and evaluation."""

@@ -1,0 +1,111 @@
+"""Runs a task's asserts. It is trusted: no code of the solution ever runs in its sandbox."""
+
+from __future__ import annotations
+
+import builtins
+import marshal
+import sys
+
+from rewards.inside import outcomes
+from rewards.inside.channel import OUTCOME, READY, REHEARSE, Channel, ChannelClosed
+from rewards.inside.interpreter import die_after, prepare_interpreter
+from rewards.inside.peer import Peer, apply
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+TASK_MODULE = "task"
+
+
+class Solution(Peer):
+    """The solution may use the functions, iterators and objects that a test passes to it, but not look behind them."""
+
+    def perform(self, operation: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if type(operation) is not str or id(args[0]) not in self._lent:
+            raise TypeError("not an object of the test")
+        if operation in ("getattr", "setattr"):
+            name = args[1]
+            if type(args[0]).__module__ != TASK_MODULE or type(name) is not str or name.startswith("__"):
+                raise AttributeError(name)
+        elif operation not in ("call", "iter", "next", "len", "bool", "hash", "getitem", "eq", "lt", "le", "gt", "ge"):
+            raise TypeError(f"an object of the test does not support {operation}")
+        return apply(operation, args, kwargs)
+
+
+class Fallback(dict):  # type: ignore[type-arg]
+    """The builtins, then the solution's names: what the task defines always wins."""
+
+    def __init__(self, look_up: Callable[[str], Any]) -> None:
+        super().__init__(vars(builtins))
+        self._look_up = look_up
+
+    def __missing__(self, name: str) -> Any:
+        self[name] = self._look_up(name)
+        return self[name]
+
+
+class Checker:
+    def __init__(self, setup: str, modules: list[str], entry_point: str | None, cpu_seconds: float) -> None:
+        self._setup = compile(setup, "setup", "exec", dont_inherit=True)
+        self._modules = modules
+        self._entry_point = entry_point
+        self._cpu_seconds = cpu_seconds
+
+    def run(self, test: str, solution: Solution) -> str:
+        try:
+            exec(
+                compile(test, "test", "exec", dont_inherit=True),
+                self._set_up(lambda name: solution.request("name", name)),
+            )
+        except AssertionError:
+            return outcomes.WRONG_ANSWER
+        except BaseException:
+            return outcomes.CRASHED
+        return outcomes.CRASHED if solution.broken else outcomes.PASSED
+
+    def rehearse(self, test: str) -> str:
+        """Run up to the first use of the solution. Whatever goes wrong before it is the task's fault."""
+        needed = []
+
+        def stop(name: str) -> None:
+            needed.append(name)
+            raise ChannelClosed
+
+        fault = outcomes.SETUP_FAILED
+        try:
+            namespace = self._set_up(stop)
+            fault = outcomes.TEST_FAILED_ALONE
+            exec(compile(test, "test", "exec", dont_inherit=True), namespace)
+            fault = outcomes.TEST_IGNORES_SOLUTION
+        except BaseException:
+            pass
+        return outcomes.PASSED if needed else fault
+
+    def _set_up(self, look_up: Callable[[str], Any]) -> dict[str, Any]:
+        die_after(self._cpu_seconds)
+        # Every submission to a task then faces the same random cases.
+        if "random" in self._modules:
+            __import__("random").seed(0)
+        fallback = Fallback(look_up)
+        fallback.pop(self._entry_point, None)
+        module = sys.modules[TASK_MODULE] = type(sys)(TASK_MODULE)
+        namespace = vars(module)
+        namespace.update({name: __import__(name) for name in self._modules}, __builtins__=fallback)
+        exec(self._setup, namespace)
+        if self._entry_point:
+            namespace.pop(self._entry_point, None)  # The setup may hold a stub, or import a function of that name.
+        return namespace
+
+
+def main() -> None:
+    prepare_interpreter()
+    host = Channel.take_stdio()
+    host.send(READY)
+    checker = Checker(*marshal.loads(host.receive()[1]))
+    while True:
+        kind, body = host.receive()
+        test = body.decode()
+        outcome = checker.rehearse(test) if kind == REHEARSE else checker.run(test, Solution(host))
+        host.send(OUTCOME, outcome.encode())

@@ -1,0 +1,144 @@
+"""Plain data as bytes. Unlike pickle and marshal, decoding is safe whoever wrote the bytes.
+
+A value is a tag, a size, and then that many bytes or values. A subclass travels as its plain base, so its `__eq__`
+stays behind. Anything else travels as a reference: an integer that the caller hands out and resolves.
+"""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_CONSTANTS = (None, False, True, bool, int, float, complex, str, bytes, bytearray, list, tuple, set, frozenset, dict)
+_CONSTANT_INDEX = {id(constant): index for index, constant in enumerate(_CONSTANTS)}
+_COLLECTIONS = {b"l": list, b"t": tuple, b"e": set, b"z": frozenset}
+_VIEWS: dict[type, bytes] = {type({}.keys()): b"k", type({}.items()): b"p"}
+
+# Types that are rebuilt by calling them: (module, name, the arguments for a value). Subclasses come first.
+_RECORDS: tuple[tuple[str, str, Callable[[Any], tuple[Any, ...]]], ...] = (
+    ("builtins", "complex", lambda value: (value.real, value.imag)),
+    ("builtins", "bytearray", lambda value: (bytes(value),)),
+    ("builtins", "range", lambda value: (value.start, value.stop, value.step)),
+    ("builtins", "slice", lambda value: (value.start, value.stop, value.step)),
+    ("collections", "Counter", lambda value: (dict(value),)),
+    ("collections", "OrderedDict", lambda value: (dict(value),)),
+    ("collections", "deque", lambda value: (list(value), value.maxlen)),
+    ("decimal", "Decimal", lambda value: (str(value),)),
+    ("fractions", "Fraction", lambda value: (value.numerator, value.denominator)),
+    ("datetime", "datetime", lambda value: (*value.timetuple()[:6], value.microsecond, _zone(value))),
+    ("datetime", "date", lambda value: (value.year, value.month, value.day)),
+    ("datetime", "time", lambda value: (value.hour, value.minute, value.second, value.microsecond, _zone(value))),
+    ("datetime", "timedelta", lambda value: (value.days, value.seconds, value.microseconds)),
+    ("datetime", "timezone", lambda value: (value.utcoffset(None),)),
+)
+
+
+def encode(value: Any, refer: Callable[[Any], int]) -> bytes:
+    out = bytearray()
+
+    def begin(tag: bytes, size: int) -> None:
+        out.extend(tag + size.to_bytes(4, "big"))
+
+    def write_bytes(tag: bytes, data: bytes) -> None:
+        begin(tag, len(data))
+        out.extend(data)
+
+    def write_all(tag: bytes, items: Any) -> None:
+        begin(tag, len(items))
+        for item in items:
+            write(item)
+
+    def write(value: Any) -> None:
+        if id(value) in _CONSTANT_INDEX:
+            begin(b"c", _CONSTANT_INDEX[id(value)])
+        elif isinstance(value, int):
+            write_bytes(b"i", value.to_bytes(value.bit_length() // 8 + 1, "big", signed=True))
+        elif isinstance(value, str):
+            write_bytes(b"s", value.encode("utf-8", "surrogatepass"))
+        elif isinstance(value, float):
+            write_bytes(b"f", value.hex().encode())
+        elif isinstance(value, bytes):
+            write_bytes(b"b", value)
+        elif tag := next((tag for tag, kind in _COLLECTIONS.items() if isinstance(value, kind)), None):
+            write_all(tag, value)
+        elif type(value) is not dict and (record := _as_record(value)):
+            write_all(b"r", record)
+        elif isinstance(value, dict):
+            write_all(b"d", [part for item in value.items() for part in item])
+        elif type(value) in _VIEWS:
+            write_all(_VIEWS[type(value)], value)
+        elif _is_instance(value, "numpy", "number") or _is_instance(value, "numpy", "bool_"):
+            write(value.item())
+        else:
+            write_all(b"h", [refer(value)])
+
+    write(value)
+    return bytes(out)
+
+
+def decode(data: bytes, resolve: Callable[[int], Any]) -> Any:
+    """Raises `ValueError` for bytes that `encode` could not have written, or that nest too deeply."""
+    position = 0
+
+    def take(size: int) -> bytes:
+        nonlocal position
+        position += size
+        if position > len(data):
+            raise ValueError("cut short")
+        return data[position - size : position]
+
+    def read() -> Any:
+        header = take(5)
+        tag, size = header[:1], int.from_bytes(header[1:], "big")
+        if tag == b"c":
+            return _CONSTANTS[size]
+        if tag == b"i":
+            return int.from_bytes(take(size), "big", signed=True)
+        if tag == b"s":
+            return take(size).decode("utf-8", "surrogatepass")
+        if tag == b"f":
+            return float.fromhex(take(size).decode())
+        if tag == b"b":
+            return take(size)
+        items = [read() for _ in range(size)]
+        if tag == b"d":
+            return {items[index]: items[index + 1] for index in range(0, size, 2)}
+        if tag == b"k":
+            return dict.fromkeys(items).keys()
+        if tag == b"p":
+            return dict(items).items()
+        if tag == b"r":
+            module, name, _ = _RECORDS[items[0]]
+            return getattr(__import__(module), name)(*items[1:])
+        if tag == b"h" and type(items[0]) is int:
+            return resolve(items[0])
+        return _COLLECTIONS[tag](items)
+
+    try:
+        value = read()
+    except Exception as error:
+        raise ValueError("not plain data") from error
+    if position != len(data):
+        raise ValueError("bytes left over")
+    return value
+
+
+def _as_record(value: Any) -> tuple[Any, ...] | None:
+    for index, (module, name, arguments) in enumerate(_RECORDS):
+        if _is_instance(value, module, name):
+            return (index, *arguments(value))
+    return None
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """Imports nothing: a module that is not loaded has no instances."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _zone(moment: Any) -> Any:
+    offset = moment.utcoffset()
+    return None if offset is None else sys.modules["datetime"].timezone(offset)

@@ -1,0 +1,15 @@
+"""The codes in `Verdict.tests` and `Verdict.reason`. Episodes are counted by them, so they never change."""
+
+PASSED = "passed"
+WRONG_ANSWER = "wrong_answer"
+CRASHED = "crashed"
+TIMEOUT = "timeout"
+OUTPUT_LIMIT = "output_limit"
+SKIPPED = "skipped"
+SYNTAX_ERROR = "syntax_error"
+NO_SUBMISSION = "no_submission"
+
+# Faults of the task, which leave a submission unscored.
+SETUP_FAILED = "task_setup_failed"
+TEST_FAILED_ALONE = "task_test_broken"
+TEST_IGNORES_SOLUTION = "task_test_ignores_solution"

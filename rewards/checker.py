@@ -67,7 +67,7 @@ class Checker(Remote):
         """A solution's answer can keep the checker busy (`10**18 in result`), which is the solution's time-out."""
         try:
             return await self.ask(kind, body)
-        except Lost:
-            if await self.exit_code() == 128 + signal.SIGPROF:
+        except Lost as lost:
+            if lost.exit_code == 128 + signal.SIGPROF:
                 raise TimeoutError from None
             raise

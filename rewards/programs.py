@@ -1,7 +1,7 @@
 """Graders for a Python program in `solution.py`. The reward is the fraction of hidden tests that it passes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -59,9 +59,14 @@ class StdioTest(NamedTuple):
 class StdioGrader(ProgramGrader):
     """Gives the program each input on stdin. Its output is compared here, outside any sandbox."""
 
-    def __init__(self, tests: Sequence[tuple[str, str]], time_limit: float = DEFAULT_TIME_LIMIT) -> None:
-        self.tests = tuple(StdioTest(*test) for test in tests)
-        longest = max((len(test.output.encode()) for test in self.tests), default=0)
+    def __init__(
+        self, tests: Sequence[tuple[str, str] | Mapping[str, str]], time_limit: float = DEFAULT_TIME_LIMIT
+    ) -> None:
+        self.tests = tuple(StdioTest(**test) if isinstance(test, Mapping) else StdioTest(*test) for test in tests)
+        try:
+            longest = max((len(text.encode()) for test in self.tests for text in test), default=0)
+        except UnicodeEncodeError as error:
+            raise ValueError("a test holds half of a Unicode surrogate pair: remove it") from error
         # A power of two for the whole task: the solution can read its cap, and must learn nothing from it.
         super().__init__(len(self.tests), time_limit, max(MIN_OUTPUT_CAP, 2 << longest.bit_length()))
 

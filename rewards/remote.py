@@ -36,6 +36,9 @@ ENVIRONMENT = {"PYTHONHASHSEED": "0"}
 class Lost(Exception):
     """The program died or broke the protocol after it had started, which a solution can bring about."""
 
+    def __init__(self, exit_code: int | None = None) -> None:
+        self.exit_code = exit_code
+
 
 class Remote:
     """Started on demand, and again in a fresh sandbox after `aclose`."""
@@ -70,13 +73,6 @@ class Remote:
         self.tell(kind, body)
         return await self._receive()
 
-    async def exit_code(self) -> int | None:
-        """None unless the program has ended."""
-        assert self._process
-        with suppress(TimeoutError):
-            return await asyncio.wait_for(self._process.wait(), 1)
-        return None
-
     async def aclose(self) -> None:
         self._process = None
         await self._resources.aclose()
@@ -90,6 +86,9 @@ class Remote:
                 raise Lost
             return kind, await self._process.stdout.readexactly(size)
         except (asyncio.IncompleteReadError, ConnectionError) as error:
+            # If the sandbox itself is gone, `wait` raises `SandboxError` and the submission is unscored.
+            with suppress(TimeoutError):
+                raise Lost(await asyncio.wait_for(self._process.wait(), 1)) from error
             raise Lost from error
 
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MUTABLE = (list, dict, set, bytearray)
+# `result.startswith(expected)` is a comparison too, which only a real string or set may answer.
+_COMPARING_METHODS = ("startswith", "endswith", "issubset", "issuperset", "isdisjoint")
 _UNARY = ("iter", "next", "len", "bool", "str", "repr", "int", "float", "hash", "abs", "neg")
 _WITH_DATA = ("getitem", "setitem", "delitem")
 _BETWEEN_HANDLES = ("eq", "lt", "le", "gt", "ge", "add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or")
@@ -113,9 +115,9 @@ class Handle:
 
     def __getattribute__(self, name: str) -> Any:
         # Libraries believe special attributes: `isinstance` reads `__class__`, and numpy an address in memory.
-        if name.startswith("__") and name not in ("__name__", "__doc__", "__dict__"):
-            if name == "__class__":
-                return Handle
+        if name == "__class__":
+            return Handle
+        if name in _COMPARING_METHODS or (name.startswith("__") and name not in ("__name__", "__doc__", "__dict__")):
             raise AttributeError(name)
         return _peer_of(self).request("getattr", self, name)
 

@@ -1,0 +1,27 @@
+# A 135M model learns to write small Python functions, on two CPU cores.
+model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
+
+tasks: generated:train
+eval_tasks: generated:held_out
+eval_samples: 3
+eval_steps: 10
+
+# Write, run the prompt's example, and fix once.
+agent: builtin
+max_turns: 2
+max_completion_length: 48
+temperature: 0.8
+
+max_steps: 30
+groups_per_step: 6
+num_generations: 8
+max_staleness: 1
+learning_rate: 3.0e-5
+
+# Small micro-batches keep memory low without recomputing activations.
+token_budget: 1024
+activation_checkpointing: false
+
+save_steps: 10
+save_total_limit: 1
+save_only_model: true

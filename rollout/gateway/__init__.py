@@ -1,0 +1,1 @@
+"""The agents' only way to the model: chat requests in, token ids to the engine, and every delivered turn recorded."""

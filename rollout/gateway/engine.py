@@ -1,0 +1,125 @@
+"""A client for the part of vLLM's API that takes and returns token ids."""
+
+import random
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import aiohttp
+import numpy as np
+import orjson
+
+from rollout.episode import Ids, Sampled
+
+
+class EngineError(Exception):
+    """The engine failed, or gave an answer that cannot be trusted."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    key: str | None = field(default=None, repr=False)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.key}"} if self.key else {}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Weights that the engine serves."""
+
+    version: int
+    model: str
+    """The name to request: the model's, or an adapter's."""
+    cache_salt: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Keeps the engine from reusing a prefix that other weights computed."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 1.0
+    top_logprobs: int = 8
+
+
+class EngineClient:
+    def __init__(self, endpoint: Endpoint, sampling: Sampling, timeout: float, seed: int = 0) -> None:
+        self._url, self._sampling, self._timeout = endpoint.url, sampling, timeout
+        self._seeds = random.Random(seed)
+        self._http = aiohttp.ClientSession(
+            headers=endpoint.headers,
+            # vLLM closes a connection after 5 idle seconds; reusing one just then would cost an episode.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
+            timeout=aiohttp.ClientTimeout(total=timeout),
+        )
+
+    async def aclose(self) -> None:
+        await self._http.close()
+
+    async def request(self, path: str, body: dict[str, Any] | None = None) -> Any:
+        data = None if body is None else orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
+        try:
+            async with self._http.request(
+                "POST" if data else "GET", self._url + path, data=data, headers={"Content-Type": "application/json"}
+            ) as response:
+                answer = await response.read()
+            if response.status != 200:
+                raise EngineError(f"{path} answered {response.status}: {answer[:300].decode(errors='replace')}")
+            return orjson.loads(answer)
+        except TimeoutError as error:
+            raise EngineError(f"{path} gave no answer within {self._timeout:g} s") from error
+        except (aiohttp.ClientError, orjson.JSONDecodeError) as error:
+            raise EngineError(f"{path} failed: {error}") from error
+
+    async def sample(self, policy: Policy, prompt: Ids, max_tokens: int, stop_ids: Sequence[int]) -> Sampled:
+        answer = await self.request(
+            "/v1/completions",
+            {
+                "model": policy.model,
+                "cache_salt": policy.cache_salt,
+                "prompt": prompt,
+                "max_tokens": max_tokens,
+                "stop_token_ids": stop_ids,
+                "temperature": self._sampling.temperature,
+                # vLLM fills omitted settings from the model's generation config, which the trainer does not apply.
+                "top_p": 1.0,
+                "top_k": 0,
+                "min_p": 0.0,
+                "repetition_penalty": 1.0,
+                # Unseeded, data-parallel replicas draw the same numbers.
+                "seed": self._seeds.getrandbits(63),
+                "logprobs": self._sampling.top_logprobs,
+                "return_token_ids": True,
+                "return_tokens_as_token_ids": True,
+            },
+        )
+        try:
+            return _read_completion(answer, len(prompt), self._sampling.top_logprobs)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise EngineError(f"the engine's answer lacks token ids or log-probabilities ({error!r})") from error
+
+
+def _read_completion(answer: dict[str, Any], prompt_length: int, k: int) -> Sampled:
+    choice, usage = answer["choices"][0], answer["usage"]
+    ids = choice.get("token_ids") or []
+    if choice["finish_reason"] not in ("stop", "length"):
+        raise EngineError(f"the engine ended a completion with {choice['finish_reason']!r}")
+    if not ids or len(ids) != usage["completion_tokens"]:
+        raise EngineError(f"the engine reported {usage['completion_tokens']} tokens and returned {len(ids)} ids")
+    if usage["prompt_tokens"] != prompt_length:
+        raise EngineError(f"the engine was sent {prompt_length} prompt tokens and read {usage['prompt_tokens']}")
+    logprobs = np.array(choice["logprobs"]["token_logprobs"], np.float32)
+    if len(logprobs) != len(ids) or not np.isfinite(logprobs).all():
+        raise EngineError(f"the engine returned {np.isfinite(logprobs).sum()} log-probabilities for {len(ids)} ids")
+    # vLLM adds the sampled token to the likeliest k. Keeping it would make score centering depend on the draw.
+    top = [sorted(row.items(), key=lambda item: -item[1])[:k] for row in choice["logprobs"]["top_logprobs"]]
+    top_ids = [[int(token.removeprefix("token_id:")) for token, _ in row] for row in top]
+    top_logprobs = [[logprob for _, logprob in row] for row in top]
+    return Sampled(
+        np.array(ids, np.int32),
+        logprobs,
+        np.array(top_ids, np.int32).reshape(len(ids), k),
+        np.array(top_logprobs, np.float32).reshape(len(ids), k),
+    )

@@ -1,0 +1,122 @@
+"""The `longrein` command. Each command imports what it needs, so that help and errors come at once."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from rewards.errors import UserError
+from train.config import TRL_KEYS, Config
+from train.config_file import OUR_KEYS, read_config
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    args, overrides = parser.parse_known_args(argv)
+    if overrides and "config" not in args:
+        parser.error(f"unrecognized arguments: {' '.join(overrides)}")
+    signal.signal(signal.SIGINT, _unwind)
+    signal.signal(signal.SIGTERM, _unwind)
+    try:
+        args.command(read_config(args.config, overrides) if "config" in args else args)
+    except UserError as error:
+        sys.exit(f"error: {' '.join(str(error).split())}")
+    except BrokenPipeError:  # The reader left, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+
+
+def _unwind(number: int, _frame: object) -> None:
+    # After Ctrl-C, `accelerate launch` also sends SIGTERM, which must not cut the clean-up short.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
+def _train(config: Config) -> None:
+    from train.grpo import train
+
+    train(config)
+
+
+def _eval(config: Config) -> None:
+    import dataclasses
+    import json
+
+    from train.launch import launch
+
+    if not config.eval_tasks:
+        raise UserError("there is nothing to evaluate on: set eval_tasks")
+    with launch(config.model_copy(update={"tasks": None}), progress_to=sys.stderr) as run:
+        result = run.service.evaluate()
+    print(json.dumps(dataclasses.asdict(result) | {"output_dir": str(run.folder.path)}))
+
+
+def _grade(args: argparse.Namespace) -> None:
+    import asyncio
+
+    from rollout.sandboxes.local import LocalSandboxes
+    from rollout.tasks import load_tasks, task_file
+    from train.grade import grade_files
+
+    async def grade() -> None:
+        tasks = load_tasks(args.tasks)
+        hidden = [path.resolve() for path in (task_file(args.tasks), args.solutions) if path and path.is_file()]
+        async with LocalSandboxes(hidden=hidden) as sandboxes:
+            await grade_files(tasks, args.solutions, sandboxes)
+
+    asyncio.run(grade())
+
+
+def _export(args: argparse.Namespace) -> None:
+    import orjson
+
+    from rollout.export import FORMATS
+    from rollout.store import Store
+    from train.run_folder import RunFolder
+
+    for episode in Store(RunFolder(args.run).store).episodes():
+        for row in FORMATS[args.format](episode):
+            sys.stdout.buffer.write(orjson.dumps(row, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE))
+    sys.stdout.flush()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("longrein", description="Train a language model with GRPO inside real agents.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    for name, command, purpose in (
+        ("train", _train, "start everything, train, and stop everything"),
+        ("eval", _eval, "run and score episodes on eval_tasks, without training"),
+    ):
+        run = commands.add_parser(
+            name,
+            help=purpose,
+            usage="%(prog)s [--config CONFIG] [--key value ...]",
+            epilog=_keys_help(),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        run.add_argument("--config", default="quickstart", help="a YAML file or a recipe's name (default: quickstart)")
+        run.set_defaults(command=command)
+
+    grade = commands.add_parser("grade", help="score solutions against their tasks' tests")
+    grade.add_argument("--tasks", required=True, help="a task file")
+    grade.add_argument("--solutions", required=True, type=Path, help="lines of {task_id, solution}")
+    grade.set_defaults(command=_grade)
+
+    export = commands.add_parser("export", help="print a run's episodes as JSON lines")
+    export.add_argument("run", type=Path, help="the run's output_dir")
+    export.add_argument("--format", choices=["tokens", "messages"], default="tokens")
+    export.set_defaults(command=_export)
+    return parser
+
+
+def _keys_help() -> str:
+    lines = ["keys (a recipe may set other values than these defaults):"]
+    for key in OUR_KEYS:
+        field = Config.model_fields[key]
+        default = "" if field.is_required() or field.default in (None, [], {}) else f" Default: {field.default}."
+        lines.append(f"  --{key:25}{field.description}{default}")
+    return "\n".join([*lines, "", "keys passed to TRL:", *(f"  --{key}" for key in TRL_KEYS)])

@@ -1,0 +1,92 @@
+"""Every setting of a run. TRL's keys keep their names."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    model_name_or_path: str = Field(description="A Hub id or a local folder.")
+    model_revision: str | None = Field(None, description="A Hub branch, tag or commit.")
+    trust_remote_code: bool = Field(False, description="Run the model repository's own code.")
+    output_dir: Path = Field(description="The run's folder. Default: runs/RECIPE-DATE-TIME.")
+    seed: int = Field(42, ge=0, lt=2**32, description="Orders the tasks and seeds sampling.")
+
+    tasks: str | None = Field(None, description="A task file, generated:train, or path/to/file.py:Name.")
+    eval_tasks: str | None = Field(None, description="Held-out tasks, named likewise. They are never trained on.")
+    eval_samples: int = Field(4, ge=1, description="Episodes for each held-out task.")
+    eval_steps: int = Field(20, ge=1, description="Steps between evaluations; the start and the end have one too.")
+
+    agent: str = Field("builtin", description="builtin, command, or path/to/file.py:Name.")
+    agent_command: str | None = Field(None, description="The shell command that `agent: command` runs.")
+    max_turns: int = Field(8, ge=1, description="Model calls in an episode.")
+    max_completion_length: int = Field(2048, ge=1, description="Tokens in one reply.")
+    episode_timeout: float = Field(600, gt=0, description="Seconds an episode may take, apart from the engine's.")
+    temperature: float = Field(1.0, ge=0.01, description="For training and evaluation. Agents cannot change it.")
+    chat_template_kwargs: dict[str, Any] = Field({}, description="Passed to the chat template.")
+
+    sandbox: str = Field("local", description="local, or path/to/file.py:Name.")
+    sandbox_confinement: Literal["auto", "bubblewrap", "landlock"] = Field("auto", description="How local confines.")
+    sandbox_paths: list[Path] = Field([], description="Host paths that sandboxes may read, such as an agent's.")
+    sandbox_memory_mb: int = Field(2048, ge=64, description="Memory for each sandbox.")
+    sandbox_disk_mb: int = Field(1024, ge=1, description="Disk for each sandbox.")
+
+    max_steps: int = Field(100, ge=1, description="Optimiser steps.")
+    groups_per_step: int = Field(8, ge=1, description="Groups in a step. One whose rewards are equal is replaced.")
+    num_generations: int = Field(8, ge=2, description="Episodes in a group.")
+    scale_rewards: Literal["none", "group"] = Field("none", description="group divides advantages by their deviation.")
+    max_staleness: int = Field(2, ge=0, description="Steps by which an episode may lag. 0 makes the run synchronous.")
+    max_concurrent_rollouts: int = Field(64, ge=1, description="Episodes running at once.")
+    max_flat_groups: int = Field(200, ge=1, description="Stop after this many groups in a row with equal rewards.")
+    outage_timeout: float = Field(120, gt=0, description="Stop when episodes have only failed for this many seconds.")
+
+    token_budget: int | None = Field(
+        None, ge=16, description="Tokens in a micro-batch, and so in an episode's context."
+    )
+    num_sampler_logprobs: int = Field(8, ge=1, description="Likeliest tokens recorded for score centering.")
+    bf16: bool | None = Field(None, description="Compute in bfloat16. Default: where the hardware has it.")
+    vllm_server_base_url: str | None = Field(None, description="A running vLLM server. Default: the embedded engine.")
+    vllm_server_timeout: float = Field(600, gt=0, description="Seconds allowed for each call to the engine.")
+
+    trl: dict[str, Any] = Field({}, description="The values of `TRL_KEYS`.")
+
+    @property
+    def hub_options(self) -> dict[str, Any]:
+        return {"revision": self.model_revision, "trust_remote_code": self.trust_remote_code}
+
+
+# The keys that only TRL reads. Its others would have no effect here, so they are refused.
+TRL_KEYS = (
+    *("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "max_grad_norm"),
+    *("optim", "optim_args", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon"),
+    *("score_centering", "epsilon", "epsilon_high", "router_aux_loss_coef"),
+    *("vllm_importance_sampling_clip_min", "vllm_importance_sampling_clip_max"),
+    *("dtype", "tf32", "activation_checkpointing", "torch_empty_cache_steps", "ddp_timeout"),
+    *("use_peft", "lora_r", "lora_alpha", "lora_target_modules", "use_rslora"),
+    *("save_strategy", "save_steps", "save_total_limit", "save_only_model"),
+    *("report_to", "project", "run_name", "trackio_space_id", "trackio_bucket_id"),
+    *("push_to_hub", "hub_model_id", "hub_private_repo", "hub_strategy", "hub_revision"),
+)
+
+# Keys of TRL and transformers whose job another key does here.
+REPLACED_KEYS = {
+    "per_device_train_batch_size": "groups_per_step",
+    "gradient_accumulation_steps": "groups_per_step",
+    "per_device_eval_batch_size": "eval_samples",
+    "num_train_epochs": "max_steps",
+    "dataset_name": "tasks",
+    "eval_strategy": "eval_steps",
+    "gradient_checkpointing": "activation_checkpointing",
+    "max_tool_calling_iterations": "max_turns",
+    "weight_sync_steps": "max_staleness",
+    "rollout_worker_timeout": "outage_timeout",
+    "fp16": "bf16",
+    "top_p": "temperature",
+    "top_k": "temperature",
+    "min_p": "temperature",
+    "model": "model_name_or_path",
+    "lr": "learning_rate",
+}

@@ -1,0 +1,105 @@
+"""Reads a flat YAML file and `--key value` overrides into a `Config`."""
+
+import difflib
+import time
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from rewards.errors import UserError
+from train.config import REPLACED_KEYS, TRL_KEYS, Config
+
+RECIPES = Path(__file__).with_name("recipes")
+OUR_KEYS = tuple(key for key in Config.model_fields if key != "trl")
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML lets a repeated key replace the first without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_config(name: str, overrides: Sequence[str] = ()) -> Config:
+    path = _find(name)
+    values = _read_yaml(path) | _read_flags(overrides)
+    for key in values:
+        if key not in OUR_KEYS and key not in TRL_KEYS:
+            nearest = REPLACED_KEYS.get(key) or difflib.get_close_matches(key.lower(), OUR_KEYS + TRL_KEYS, 1, 0)[0]
+            raise UserError(f"{key} is not a setting that longrein uses: the nearest is {nearest}")
+    values = {key: value for key, value in values.items() if value is not None}
+    values.setdefault("output_dir", f"runs/{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}")
+    trl = {key: values.pop(key) for key in TRL_KEYS if key in values}
+    try:
+        config = Config(**values, trl=trl)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = str(first["loc"][0])
+        found = "is not set" if first["type"] == "missing" else f"is {first['input']!r} ({first['msg']})"
+        raise UserError(f"{key} {found}: set it in {name} or with --{key}") from error
+    if config.agent_command and config.agent != "command":
+        raise UserError(f"agent_command has no effect with agent: {config.agent}: set agent to command")
+    return config
+
+
+def write_config(config: Config, path: Path) -> None:
+    """Flat, so that `--config` reads it back."""
+    values = config.model_dump(mode="json", exclude={"trl"}) | config.trl
+    path.write_text(yaml.safe_dump(values, sort_keys=False), encoding="utf-8")
+
+
+def _find(name: str) -> Path:
+    for path in (Path(name), RECIPES / f"{name}.yaml"):
+        if path.is_file():
+            return path
+    recipes = ", ".join(sorted(path.stem for path in RECIPES.glob("*.yaml")))
+    raise UserError(f"there is no config {name}: give a YAML file's path or a recipe's name ({recipes})")
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.load(path.read_bytes(), _Loader)
+    except yaml.YAMLError as error:
+        where = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        raise UserError(f"{path}{where}: {problem}: correct the YAML") from error
+    if not isinstance(values, dict):
+        raise UserError(f"{path} holds no settings: write one `key: value` a line")
+    return {str(key): value for key, value in values.items()}
+
+
+def _read_flags(arguments: Sequence[str]) -> dict[str, Any]:
+    flags: dict[str, list[str]] = {}
+    words = None
+    for argument in arguments:
+        if argument.startswith("--"):
+            key, equals, value = argument[2:].partition("=")
+            words = flags[key.replace("-", "_")] = [value] if equals else []
+        elif words is None:
+            raise UserError(f"{argument} follows no key: write --key value")
+        else:
+            words.append(argument)
+    return {key: _flag_value(key, words) for key, words in flags.items()}
+
+
+def _flag_value(key: str, words: list[str]) -> Any:
+    kind = typing.get_origin(Config.model_fields[key].annotation) if key in OUR_KEYS else None
+    if kind is list or len(words) > 1:
+        return words
+    if not words:
+        return True
+    if kind is not dict:
+        return None if words[0] in ("", "null", "None") else words[0]
+    try:
+        return yaml.safe_load(words[0])
+    except yaml.YAMLError as error:
+        raise UserError(f"--{key} is not a mapping: write it as JSON") from error

@@ -1,0 +1,46 @@
+"""Train with GRPO inside an agent: `accelerate launch train/grpo.py --config configs/quickstart.yaml`.
+
+scheduler --task--> worker: sandbox + agent --HTTP--> gateway --token ids--> engine
+    ^                  |                                 |                     ^
+    +---- grader ------+------------> Episode <----------+                     | weights
+                                         +--> store --> group --> trainer -----+
+"""
+
+import contextlib
+import os
+import sys
+
+from rewards.errors import UserError
+from train.config import Config
+from train.launch import launch
+
+
+def train(config: Config) -> None:
+    if not config.tasks:
+        raise UserError("there is nothing to train on: set tasks")
+    is_main_process = os.environ.get("RANK", "0") == "0"
+
+    # The main process owns the engine and the rollout service. They load while TRL is imported.
+    with launch(config, progress_to=sys.stdout) if is_main_process else contextlib.nullcontext() as run:
+        from train.trainer import build_trainer
+
+        trainer = build_trainer(config, run)
+        try:
+            trainer.train()
+        except UserError:
+            # These are raised between steps, so the weights are whole and worth keeping.
+            if trainer.state.global_step:
+                trainer.save_model()
+            raise
+        finally:
+            trainer.unload_adapters()
+
+        trainer.save_model()  # Pushes it too, with push_to_hub.
+        if run:
+            run.display.show(f"saved the model in {run.folder.path}")
+
+
+if __name__ == "__main__":
+    from train.cli import main
+
+    main(["train", *sys.argv[1:]])

@@ -1,0 +1,1 @@
+"""The rollout service: scheduler, workers, gateway and the store's only writer, in a process with no trainer."""

@@ -1,0 +1,91 @@
+"""Turns a config into the parts that run episodes, checking each before any is spent."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rewards.errors import UserError
+from rewards.sandbox import Sandboxes
+from rollout.agents import load_agent
+from rollout.agents.agent import Agent
+from rollout.gateway.engine import Endpoint, EngineClient, Policy, Sampling
+from rollout.gateway.server import Gateway
+from rollout.gateway.session import EpisodeLimits
+from rollout.gateway.template import TemplateError, load_template
+from rollout.plugins import is_plugin, load_plugin
+from rollout.sandboxes.local import Limits, LocalSandboxes
+from rollout.tasks import load_tasks, task_file, without_held_out
+from rollout.tasks.task import Task
+from train.config import Config
+from train.engines.checks import check_engine
+
+
+@dataclass(frozen=True)
+class TaskSets:
+    train: Sequence[Task]
+    held_out: Sequence[Task]
+
+
+def check_paths(config: Config) -> None:
+    for key, paths in {"tasks or eval_tasks": _task_files(config), "sandbox_paths": config.sandbox_paths}.items():
+        for path in paths:
+            if not path.expanduser().exists():
+                raise UserError(f"{path} does not exist: correct {key} (a relative path starts from {Path.cwd()})")
+
+
+def _task_files(config: Config) -> list[Path]:
+    return [path for source in (config.tasks, config.eval_tasks) if source and (path := task_file(source))]
+
+
+def task_sets(config: Config) -> TaskSets:
+    held_out = load_tasks(config.eval_tasks) if config.eval_tasks else []
+    train = without_held_out(load_tasks(config.tasks), held_out) if config.tasks else []
+    if config.tasks and not train:
+        raise UserError("every task in tasks is also in eval_tasks, so none is left to train on: hold out fewer")
+    return TaskSets(train, held_out)
+
+
+def agents(config: Config, tasks: TaskSets) -> Callable[[Task], Agent]:
+    names = {task.agent or config.agent for task in (*tasks.train, *tasks.held_out)}
+    loaded = {name: load_agent(name, config.agent_command) for name in names}
+    return lambda task: loaded[task.agent or config.agent]
+
+
+def sandboxes(config: Config) -> Sandboxes:
+    if is_plugin(config.sandbox):
+        plugin: Sandboxes = load_plugin(config.sandbox)()
+        return plugin
+    if config.sandbox != "local":
+        raise UserError(f"there is no sandbox {config.sandbox!r}: use local or path/to/file.py:Name")
+    limits = Limits(
+        memory_mb=config.sandbox_memory_mb,
+        disk_mb=config.sandbox_disk_mb,
+        # Only a backstop, so it is past anything that the episode's own limits allow.
+        lifetime_s=max(Limits.lifetime_s, int(config.episode_timeout + config.max_turns * config.vllm_server_timeout)),
+    )
+    return LocalSandboxes(
+        limits,
+        confinement=config.sandbox_confinement,
+        readable=[path.expanduser().resolve() for path in config.sandbox_paths],
+        hidden=[path.resolve() for path in (config.output_dir, *_task_files(config))],
+    )
+
+
+@contextlib.asynccontextmanager
+async def gateway(config: Config, endpoint: Endpoint) -> AsyncIterator[Gateway]:
+    try:
+        template = await asyncio.to_thread(
+            load_template, config.model_name_or_path, config.chat_template_kwargs, **config.hub_options
+        )
+    except TemplateError as error:
+        raise UserError(f"{config.model_name_or_path} cannot chat ({error}): use an instruction-tuned model") from error
+    sampling = Sampling(config.temperature, config.num_sampler_logprobs)
+    async with contextlib.aclosing(EngineClient(endpoint, sampling, config.vllm_server_timeout, config.seed)) as engine:
+        served = await check_engine(engine, config)
+        # A sequence is never split between micro-batches, so none may outgrow one.
+        window = min(served.window, config.token_budget or served.window)
+        limits = EpisodeLimits(config.max_turns, config.max_completion_length, window, config.episode_timeout)
+        async with Gateway(engine, template, limits, Policy(0, served.model)) as started:
+            yield started

@@ -1,0 +1,33 @@
+"""What the rollout service hands the trainer for one optimiser step."""
+
+import statistics
+from dataclasses import dataclass
+
+from rollout.episode import Episode, TokenSequence
+from train.service.scheduler import advantages
+
+
+@dataclass(frozen=True)
+class Sample:
+    episode_id: str
+    group: int
+    advantage: float
+    sequence: TokenSequence
+
+
+@dataclass(frozen=True)
+class Step:
+    samples: list[Sample]
+    metrics: dict[str, float]
+
+
+def build_step(groups: list[list[Episode]], version: int, scale_rewards: bool = False) -> Step:
+    samples = [
+        Sample(episode.episode_id, index, advantage, sequence)
+        for index, group in enumerate(groups)
+        for episode, advantage in zip(group, advantages(group, scale_rewards), strict=True)
+        for sequence in episode.sequences()
+    ]
+    staleness = [version - episode.oldest_version for group in groups for episode in group]
+    metrics = {"sample/staleness_mean": statistics.fmean(staleness), "sample/staleness_max": max(staleness)}
+    return Step(samples, metrics)

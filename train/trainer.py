@@ -1,0 +1,129 @@
+"""Builds the trainer from a config, and ties evaluation and the display to its steps."""
+
+import json
+from typing import Any, NoReturn
+
+import torch
+from transformers import AutoTokenizer, PrinterCallback, TrainerCallback, TrainerState
+from transformers.utils.logging import disable_progress_bar
+from trl import AsyncGRPOConfig, ModelConfig, TrlParser, get_peft_config
+
+from rewards.errors import UserError
+from train.config import Config
+from train.engines.embedded.sync import FileWeightTransfer
+from train.hardware import share_cores, uses_bf16
+from train.launch import Run
+from train.trl_bridge import StepFedTrainer
+
+# bfloat16 rounding alone gives a mean of about 0.02.
+MAX_FIRST_STEP_DISAGREEMENT = 0.2
+_SHARED_KEYS = (
+    *("output_dir", "seed", "max_steps", "temperature", "max_staleness", "num_sampler_logprobs"),
+    *("token_budget", "trust_remote_code", "vllm_server_timeout"),
+)
+_MODEL_KEYS = ("use_peft", "lora_r", "lora_alpha", "lora_target_modules", "use_rslora")
+
+
+class _Parser(TrlParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}: correct that setting")
+
+
+def _parse(settings_class: Any, values: dict[str, Any]) -> Any:
+    """Through flags, because TRL checks the types of those alone."""
+    flags = []
+    for key, value in values.items():
+        words = value if isinstance(value, list) else [json.dumps(value) if isinstance(value, dict) else value]
+        flags += [f"--{key}", *map(str, words)] if value is not None else []
+    try:
+        return _Parser([settings_class]).parse_args_into_dataclasses(flags, look_for_args_file=False)[0]
+    except ValueError as error:
+        raise UserError(f"TRL refused the settings: {error}") from error
+
+
+def trl_arguments(config: Config) -> AsyncGRPOConfig:
+    defaults = {
+        "report_to": "trackio",
+        "project": "longrein",
+        "run_name": config.output_dir.absolute().name,
+        "hub_private_repo": True,
+    }
+    arguments: AsyncGRPOConfig = _parse(
+        AsyncGRPOConfig,
+        defaults
+        | {key: value for key, value in config.trl.items() if key not in _MODEL_KEYS}
+        | {key: getattr(config, key) for key in _SHARED_KEYS}
+        | {"bf16": uses_bf16(config), "use_cpu": not torch.cuda.is_available(), "disable_tqdm": True}
+        | {"model_init_kwargs": {"revision": config.model_revision}},
+    )
+    arguments.trackio_static_space_id = False  # Or pushing a model would also publish a Space.
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # One process trains on one GPU, however many it sees.
+    return arguments
+
+
+def build_trainer(config: Config, run: Run | None) -> StepFedTrainer:
+    """`run` is None in every process but the main one."""
+    disable_progress_bar()
+    arguments = trl_arguments(config)
+    lora = _parse(ModelConfig, {key: config.trl.get(key) for key in _MODEL_KEYS} | {"lora_dropout": 0.0})
+    share_cores(processes=arguments.world_size + 1)
+    tokenizer = AutoTokenizer.from_pretrained(config.model_name_or_path, **config.hub_options)
+    served_as, transfer = config.model_name_or_path, None
+    if run:
+        served = run.service.served()
+        served_as, arguments.vllm_server_base_url = served.model, run.engine.endpoint.url
+        arguments.token_budget = arguments.token_budget or served.window
+        if not config.vllm_server_base_url:
+            dtype = torch.bfloat16 if arguments.bf16 else torch.float32
+            transfer = FileWeightTransfer(run.engine.endpoint, run.folder.path, dtype, config.vllm_server_timeout)
+    try:
+        trainer = StepFedTrainer(
+            config.model_name_or_path,
+            arguments,
+            run.service if run else None,
+            served_as,
+            transfer,
+            processing_class=tokenizer,
+            peft_config=get_peft_config(lora),
+        )
+    except ImportError as error:
+        raise UserError(
+            f"{error} Full weights reach vLLM over NCCL, which needs the vllm extra; or set use_peft and start the "
+            "server with --enable-lora"
+        ) from error
+    except ValueError as error:
+        raise UserError(f"TRL cannot train this set-up: {error}") from error
+    trainer.remove_callback(PrinterCallback)
+    if run:
+        trainer.add_callback(_Report(config, run, trainer))
+    return trainer
+
+
+class _Report(TrainerCallback):
+    """Runs after TRL's sync, and the next sync waits for it, so an evaluation sees one version of the weights."""
+
+    def __init__(self, config: Config, run: Run, trainer: StepFedTrainer) -> None:
+        self._config, self._run, self._trainer = config, run, trainer
+
+    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+        self._evaluate()
+        self._trainer.log({})  # Row 0, so that the dashboard's steps are the trainer's.
+
+    def on_step_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+        metrics = self._trainer.metrics_so_far()
+        self._run.display.show_step(state.global_step, metrics)
+        # The first step's tokens were sampled by the very weights that score them.
+        gap = metrics["sampling/sampling_logp_difference/mean"]
+        if state.global_step == 1 and not gap <= MAX_FIRST_STEP_DISAGREEMENT:
+            raise UserError(
+                f"the trainer and the engine disagree by {gap:.2f} on a token's log-probability, on average: "
+                f"make sure that the engine serves {self._config.model_name_or_path}, unquantised"
+            )
+        if state.global_step % self._config.eval_steps == 0 or state.global_step == self._config.max_steps:
+            self._evaluate()
+
+    def _evaluate(self) -> None:
+        if self._config.eval_tasks:
+            result = self._run.service.evaluate()
+            self._run.display.show_evaluation(result)
+            self._trainer.record({f"eval_{name}": getattr(result, name) for name in ("reward", "solved", "unscored")})

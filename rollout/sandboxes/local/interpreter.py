@@ -24,7 +24,8 @@ class Interpreter:
     @property
     def paths(self) -> list[Path]:
         """Not the whole prefix, which may be a home directory."""
-        return [path for path in (self.executable, self.stdlib, self.prefix / "lib") if path.exists()]
+        aliases = self.executable.parent.glob("python*")  # A virtual environment may link to any of them.
+        return [path for path in (self.executable, *aliases, self.stdlib, self.prefix / "lib") if path.exists()]
 
     def mirror(self, prefix: Path) -> "Interpreter":
         """The same interpreter at `prefix`, for a uid that cannot reach the original."""

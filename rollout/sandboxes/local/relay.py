@@ -5,7 +5,7 @@ import socket
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-_MAX_CONNECTIONS = 32
+_MAX_CONNECTIONS = 64
 
 
 class Relay:

@@ -18,7 +18,7 @@ from rewards.errors import UserError
 from rewards.sandbox import Sandbox, SandboxError, SandboxSpec
 from rollout.sandboxes.local import channel, view
 from rollout.sandboxes.local.interpreter import Interpreter
-from rollout.sandboxes.local.keeper import identity, landlock, linux
+from rollout.sandboxes.local.keeper import identity, linux
 from rollout.sandboxes.local.keeper.plan import Plan
 from rollout.sandboxes.local.limits import Limits
 from rollout.sandboxes.local.proof import prove
@@ -67,7 +67,8 @@ class LocalSandboxes:
                 async with AsyncExitStack() as attempt:
                     self._spawner, scratch = await attempt.enter_async_context(_spawner())
                     self._prepare(backend, scratch)
-                    await prove(partial(open_sandbox, self._spawner, python=self._python), self._plan, scratch)
+                    opener = partial(open_sandbox, self._spawner, python=self._python)
+                    await prove(opener, self._plan, scratch, self._private_files())
                     self._on_exit = attempt.pop_all()
                     return self
             except (SandboxError, OSError) as error:
@@ -95,7 +96,7 @@ class LocalSandboxes:
                 raise SandboxError("bwrap is not installed")
             self.description = "bubblewrap"
         else:
-            abi = landlock.kernel_abi()
+            abi = linux.landlock_abi()
             if self._max_landlock_abi is not None:
                 abi = min(abi, self._max_landlock_abi)
             if abi < 1:
@@ -109,7 +110,8 @@ class LocalSandboxes:
         for name in ("python", "python3"):
             (commands / name).symlink_to(interpreter.executable)
         system, extra = view.trees([commands, *interpreter.paths, *self._readable])
-        hidden = [*self._hidden, scratch]
+        masked = view.maskable(self._hidden, [*system, *extra]) if bwrap else []
+        hidden = [path for path in (*self._hidden, scratch) if path not in masked]
         private = [*hidden, Path.home().resolve(), Path.cwd()]
         self._python = str(interpreter.executable)
         self._plan = Plan(
@@ -117,11 +119,19 @@ class LocalSandboxes:
             landlock_abi=abi,
             uids=uids,
             shown=view.outermost([*view.carve(system, private), *view.carve(extra, hidden)]),
+            masked=view.outermost(masked),
             listed=view.outermost(path for path in extra if path not in hidden),
             search_path=f"{commands}:/usr/local/bin:/usr/bin:/bin",
             patrol_s=_PATROL_S,
             **asdict(self._limits),
         )
+
+    def _private_files(self) -> list[Path]:
+        """A file from each place that must be out of sight."""
+        readable = [path.resolve() for path in self._readable]
+        home = Path.home().resolve()
+        places = self._hidden if any(map(home.is_relative_to, readable)) else [*self._hidden, home]
+        return [file for place in places if (file := view.some_file(place, besides=readable))]
 
     def _within_reach(self, interpreter: Interpreter, scratch: Path) -> Interpreter:
         """With no mounts of its own, a separate uid reaches only what the host's directories let it."""

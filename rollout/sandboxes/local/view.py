@@ -32,9 +32,29 @@ def carve(roots: Iterable[Path], hidden: Sequence[Path]) -> Iterator[Path]:
             yield root
 
 
+def maskable(hidden: Iterable[Path], roots: Sequence[Path]) -> list[Path]:
+    """Those that one mount can cover. Carving takes a mount for each sibling, which is slow in a large directory."""
+    return [
+        path
+        for path in hidden
+        if path.exists()
+        and any(root in path.parents for root in roots)
+        and not any(root.is_relative_to(path) for root in roots)
+    ]
+
+
 def outermost(paths: Iterable[Path]) -> list[str]:
     unique = set(paths)
     return sorted(str(path) for path in unique if unique.isdisjoint(path.parents))
+
+
+def some_file(place: Path, besides: Sequence[Path]) -> Path | None:
+    """`place` itself, or a file directly in it."""
+    with suppress(OSError):
+        for path in place.iterdir() if place.is_dir() else [place]:
+            if path.is_file() and not path.is_symlink() and path not in besides:
+                return path
+    return None
 
 
 def closed_to_others(path: Path) -> Path | None:

@@ -14,7 +14,7 @@ from .filters import filter_for
 from .identity import drop_privileges
 from .linux import syscall
 from .plan import MB, MIN_FILE_BYTES, Plan
-from .processes import list_proc
+from .processes import kill, list_proc
 
 _WRITABLE = ("/sandbox", "/tmp", "/dev/shm")
 _REMOUNT_NOSUID_NODEV = 32 | 2 | 4
@@ -56,8 +56,10 @@ class Bubblewrap:
         return sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in map(os.statvfs, _WRITABLE))
 
     def kill(self, collect: Callable[[], object]) -> None:
-        # One signal from inside reaches every process at once, however fast they fork.
         while True:
+            for pid in self.processes():
+                kill(pid)
+            # A process that keeps forking and exiting can dodge a listing, but not one signal to all from inside.
             if (killer := os.fork()) == 0:
                 with suppress(OSError):
                     if os.getppid() == 0:  # Only in the sandbox's namespace is the keeper out of sight.
@@ -120,6 +122,11 @@ def _arguments(plan: Plan) -> list[str]:
         if path != "/etc/passwd":
             is_link = Path(path).is_symlink()
             arguments += ["--symlink", str(Path(path).readlink()), path] if is_link else ["--ro-bind-try", path, path]
+    for path in plan.masked:
+        if Path(path).is_dir():
+            arguments += ["--tmpfs", path, "--remount-ro", path]
+        elif Path(path).exists():
+            arguments += ["--ro-bind", "/dev/null", path]
     return [*arguments, "--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"]
 
 

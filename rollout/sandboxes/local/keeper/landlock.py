@@ -23,14 +23,6 @@ _KERNEL_INFORMATION = ("/proc", "/sys/devices/system/cpu")
 _SHARED_UID_HEADROOM = 16
 
 
-def kernel_abi() -> int:
-    """0 if the kernel has no Landlock."""
-    try:
-        return syscall("landlock_create_ruleset", None, 0, 1)
-    except OSError:
-        return 0
-
-
 class Landlock:
     own_devices = ()
 

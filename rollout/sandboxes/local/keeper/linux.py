@@ -46,3 +46,11 @@ def syscall(name: str, *args: object) -> int:
         code = ctypes.get_errno()
         raise OSError(code, f"{name}: {os.strerror(code)}")
     return result
+
+
+def landlock_abi() -> int:
+    """0 if the kernel has no Landlock."""
+    try:
+        return syscall("landlock_create_ruleset", None, 0, 1)
+    except OSError:
+        return 0

@@ -14,7 +14,9 @@ class Plan(NamedTuple):
     uids: tuple[int, int] | None
     """The range in which to claim a uid, or None to keep the owner's."""
     shown: list[str]
-    """Host paths that programs may read, with nothing hidden beneath them."""
+    """Host paths that programs may read, with nothing hidden beneath them but what is `masked`."""
+    masked: list[str]
+    """Hidden paths for bubblewrap to mount over."""
     listed: list[str]
     """The same paths before the hidden ones were carved out."""
     search_path: str

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
+from .linux import syscall
+
 
 def read_proc(path: str) -> bytes:
     """A file under /proc; empty if its process is gone or closed to us."""
@@ -44,6 +46,16 @@ def reap() -> Iterator[tuple[int, int]]:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             code = os.waitstatus_to_exitcode(ended[1])
             yield ended[0], code if code >= 0 else 128 - code
+
+
+def kill(pid: int) -> None:
+    """By way of /proc, whose numbers may be another namespace's."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        handle = os.open(f"/proc/{pid}", os.O_RDONLY)
+        try:
+            syscall("pidfd_send_signal", handle, signal.SIGKILL)
+        finally:
+            os.close(handle)
 
 
 def kill_descendants(collect: Callable[[], object], spared: Collection[int] = ()) -> None:

@@ -1,7 +1,5 @@
 """Limits on a sandbox as a whole, which without cgroups the kernel cannot enforce."""
 
-import os
-import signal
 import stat
 import time
 from collections.abc import Callable
@@ -9,9 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from .jail import Jail
-from .linux import syscall
 from .plan import MB, Plan
-from .processes import list_proc, read_proc
+from .processes import kill, list_proc, read_proc
 
 
 class Watchdog:
@@ -44,7 +41,7 @@ class Watchdog:
                 used[pid] = shares or used[pid]
         while sum(used.values()) > limit_kb:
             largest = max(used, key=used.__getitem__)  # So an agent outlives a greedy command.
-            _kill(largest)
+            kill(largest)
             del used[largest]
 
     def _disk_is_full(self, pids: list[int]) -> bool:
@@ -79,13 +76,3 @@ def _deleted_but_open(pids: list[int], jail: Jail) -> int:
                 if stat.S_ISREG(status.st_mode) and not status.st_nlink and status.st_dev not in jail.own_devices:
                     sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
     return sum(sizes.values())
-
-
-def _kill(pid: int) -> None:
-    """By way of /proc, whose numbers may be another namespace's."""
-    with suppress(FileNotFoundError, ProcessLookupError):
-        handle = os.open(f"/proc/{pid}", os.O_RDONLY)
-        try:
-            syscall("pidfd_send_signal", handle, signal.SIGKILL)
-        finally:
-            os.close(handle)

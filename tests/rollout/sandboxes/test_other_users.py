@@ -1,0 +1,64 @@
+"""Under root, runs the other tests again as an ordinary user, and as root with a container's few capabilities."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from rollout.sandboxes.local.interpreter import Interpreter
+from rollout.sandboxes.local.keeper.identity import spare_uids
+from rollout.sandboxes.local.keeper.linux import syscall
+
+pytestmark = pytest.mark.skipif(spare_uids() is None, reason="only root can become someone else")
+
+REPOSITORY = Path(__file__).parents[3]
+OURS = ("rewards", "rollout", "tests/rollout/sandboxes")
+LIBRARIES = "pytest _pytest py pytest_asyncio pluggy iniconfig packaging pygments typing_extensions psutil"
+NOBODY = 65534
+DOCKER_CAPABILITIES = {0, 1, 3, 4, 5, 6, 7, 8, 10, 13, 18, 27, 29, 31}
+PR_CAPBSET_DROP = 24
+
+
+def keep_dockers_capabilities():
+    last = int(Path("/proc/sys/kernel/cap_last_cap").read_text())
+    for capability in set(range(last + 1)) - DOCKER_CAPABILITIES:
+        syscall("prctl", PR_CAPBSET_DROP, capability)
+
+
+@pytest.mark.parametrize(
+    ("identity", "selection"),
+    [
+        pytest.param({"user": NOBODY, "group": NOBODY, "extra_groups": []}, "", id="ordinary user"),
+        pytest.param(
+            {"preexec_fn": keep_dockers_capabilities}, "landlock and not (landlock1 or landlock4)", id="container root"
+        ),
+    ],
+)
+def test_everything_holds_for(public_path, identity, selection):
+    # The checkout and the interpreter may be under root's home, where nobody else can go.
+    python = Interpreter.ours().mirror(public_path / "python").executable
+    copy = public_path / "copy"
+    for name in OURS:
+        shutil.copytree(REPOSITORY / name, copy / name, ignore=shutil.ignore_patterns(Path(__file__).name))
+    for name in LIBRARIES.split():
+        origin = Path(importlib.util.find_spec(name).origin)
+        if origin.name == "__init__.py":
+            shutil.copytree(origin.parent, copy / name)
+        else:
+            shutil.copy(origin, copy)
+    for metadata in Path(pytest.__file__).parents[1].glob("pytest_asyncio-*.dist-info"):
+        shutil.copytree(metadata, copy / metadata.name)
+    options = "--tb=short -p no:cacheprovider --asyncio-mode=auto --import-mode=importlib -q -rs".split()  # noqa: SIM905
+    result = subprocess.run(
+        [python, "-m", "pytest", *options, "-k", selection, "tests"],
+        cwd=copy,
+        env={"PATH": os.environ["PATH"], "HOME": str(copy)},
+        capture_output=True,
+        text=True,
+        **identity,
+    )
+    print(result.stdout, result.stderr)
+    assert result.returncode == 0

@@ -24,7 +24,8 @@ class Interpreter:
     @property
     def paths(self) -> list[Path]:
         """Not the whole prefix, which may be a home directory."""
-        aliases = self.executable.parent.glob("python*")  # A virtual environment may link to any of them.
+        # A virtual environment may link to any of these.
+        aliases = [path for path in self.executable.parent.glob("python*") if path.resolve() == self.executable]
         return [path for path in (self.executable, *aliases, self.stdlib, self.prefix / "lib") if path.exists()]
 
     def mirror(self, prefix: Path) -> "Interpreter":

@@ -31,7 +31,11 @@ def keep_dockers_capabilities():
 @pytest.mark.parametrize(
     ("identity", "selection"),
     [
-        pytest.param({"user": NOBODY, "group": NOBODY, "extra_groups": []}, "", id="ordinary user"),
+        pytest.param(
+            {"user": NOBODY, "group": NOBODY, "extra_groups": []},
+            "not (landlock4 and (sabotage or cleanup or start_up))",
+            id="ordinary user",
+        ),
         pytest.param(
             {"preexec_fn": keep_dockers_capabilities}, "landlock and not (landlock1 or landlock4)", id="container root"
         ),

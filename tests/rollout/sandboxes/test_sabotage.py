@@ -1,6 +1,9 @@
 """A policy that wrecks its own sandbox gets no `SandboxError`. Every excess is bounded, in case a guard fails."""
 
 import asyncio
+import shutil
+import subprocess
+import tempfile
 
 import pytest
 
@@ -63,6 +66,32 @@ async def test_every_excess_is_stopped_and_harms_no_other_sandbox(sandboxes, san
     assert await bystander.wait() == 0
 
 
+async def test_files_hidden_from_the_count_do_not_fill_the_hosts_disk(
+    backend, make_sandboxes, public_path, monkeypatch, run
+):
+    if backend != {"confinement": "landlock"}:
+        pytest.skip("only Landlock uses the host's disk, and in the same way at every ABI")
+    code = """if True:
+        import os, socket, sys, time
+        ours, theirs = socket.socketpair()
+        for _ in range(int(sys.argv[1])):
+            with open("file", "wb") as file:
+                os.unlink("file")
+                file.write(bytes(1 << 20))
+                socket.send_fds(ours, [b"."], [file.fileno()])
+        time.sleep(20)
+    """
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200m", "none", public_path], capture_output=True).returncode:
+        pytest.skip("cannot mount a small disk")
+    try:
+        monkeypatch.setattr(tempfile, "tempdir", str(public_path))
+        async with make_sandboxes() as sandboxes, sandboxes.open(SandboxSpec()) as sandbox:
+            all_but_a_little = (shutil.disk_usage(public_path).free >> 20) - 8
+            assert (await run(sandbox, code, all_but_a_little))[0] == KILLED
+    finally:
+        subprocess.run(["umount", "--lazy", public_path], check=True)
+
+
 async def test_memory_is_counted_across_processes_and_the_largest_dies(sandbox, run):
     code = """if True:
         import os, time
@@ -75,6 +104,27 @@ async def test_memory_is_counted_across_processes_and_the_largest_dies(sandbox, 
         print(os.wait() == (pid, 9))
     """
     assert await run(sandbox, code) == (0, "True")
+
+
+async def test_a_fork_bomb_that_keeps_trying_is_stopped(sandbox):
+    code = """if True:
+        import os, time
+        end, generations = time.time() + 20, 7
+        while generations and time.time() < end:
+            try:
+                if os.fork() == 0: os.setsid()
+                generations -= 1
+            except OSError:
+                os.write(1, b".")
+                time.sleep(0.01)
+        time.sleep(20)
+    """
+    process = await sandbox.start([sandbox.python, "-S", "-c", code])
+    async with asyncio.timeout(15):
+        await process.stdout.read(1)  # A fork was refused, or the watchdog killed them all.
+        await sandbox.stop()
+        await process.stdout.read()
+    assert await process.wait() == KILLED
 
 
 async def test_stop_catches_daemons_that_keep_changing_their_pid(sandbox):
@@ -99,4 +149,17 @@ async def test_killing_everything_in_a_namespace_leaves_the_sandbox_working(sand
         print(child.wait())
     """
     assert await run(sandbox, code) == (0, "-9")
+    freezer = """if True:
+        import os, signal, time
+        assert os.getppid() == 0
+        print(flush=True)
+        end = time.time() + 20
+        while time.time() < end:
+            try: os.kill(-1, signal.SIGSTOP)
+            except OSError: pass
+    """
+    async with asyncio.timeout(10):
+        await (await sandbox.start([sandbox.python, "-S", "-c", freezer])).stdout.readline()
+        await sandbox.start(["true"])
+        await sandbox.stop()
     assert await run(sandbox, "print('alive')") == (0, "alive")

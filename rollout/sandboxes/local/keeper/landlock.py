@@ -32,6 +32,7 @@ class Landlock:
         self.root.mkdir(0o700)
         if uid is not None:
             os.chown(self.root, uid, uid)
+        self._free_at_start = self._free_space()
         self._ruleset = _ruleset(plan, self.root)
 
     def confine(self) -> list[int]:
@@ -51,7 +52,14 @@ class Landlock:
         return list(descendants())
 
     def disk_used(self) -> int:
-        return files.disk_used(self.root, self._plan.disk_mb * MB)
+        limit = self._plan.disk_mb * MB
+        used, free = files.disk_used(self.root, limit), self._free_space()
+        # Deleted files can be held where we cannot count them. So on a nearly full disk, all that went is charged.
+        return max(used, self._free_at_start - free) if free < limit else used
+
+    def _free_space(self) -> int:
+        disk = os.statvfs(self.root.parent)
+        return disk.f_bavail * disk.f_frsize
 
     def kill(self, collect: Callable[[], object]) -> None:
         kill_descendants(collect)

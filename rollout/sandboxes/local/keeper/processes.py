@@ -79,5 +79,6 @@ def watch_children() -> int:
     """A descriptor that becomes readable when a child ends."""
     readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.siginterrupt(signal.SIGCHLD, False)  # Python retries most calls, but not `ioctl`.
     signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
     return readable

@@ -3,23 +3,23 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 
 tasks: generated:train
 eval_tasks: generated:held_out
-eval_samples: 3
+eval_samples: 2
 eval_steps: 10
 
 # Write, run the prompt's example, and fix once.
 agent: builtin
 max_turns: 2
-max_completion_length: 48
+max_completion_length: 40
 temperature: 0.8
 
 max_steps: 30
-groups_per_step: 6
+groups_per_step: 4
 num_generations: 8
 max_staleness: 1
 learning_rate: 3.0e-5
 
 # Small micro-batches keep memory low without recomputing activations.
-token_budget: 1024
+token_budget: 640
 activation_checkpointing: false
 
 save_steps: 10

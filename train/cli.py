@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _unwind(number: int, _frame: object) -> None:
     # After Ctrl-C, `accelerate launch` also sends SIGTERM, which must not cut the clean-up short.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: None)
     sys.exit(128 + number)
 
 

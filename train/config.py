@@ -58,6 +58,7 @@ class Config(BaseModel):
         return {"revision": self.model_revision, "trust_remote_code": self.trust_remote_code}
 
 
+LORA_KEYS = ("use_peft", "lora_r", "lora_alpha", "lora_target_modules", "use_rslora")
 # The keys that only TRL reads. Its others would have no effect here, so they are refused.
 TRL_KEYS = (
     *("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "max_grad_norm"),
@@ -65,7 +66,7 @@ TRL_KEYS = (
     *("score_centering", "epsilon", "epsilon_high", "router_aux_loss_coef"),
     *("vllm_importance_sampling_clip_min", "vllm_importance_sampling_clip_max"),
     *("dtype", "tf32", "activation_checkpointing", "torch_empty_cache_steps", "ddp_timeout"),
-    *("use_peft", "lora_r", "lora_alpha", "lora_target_modules", "use_rslora"),
+    *LORA_KEYS,
     *("save_strategy", "save_steps", "save_total_limit", "save_only_model"),
     *("report_to", "project", "run_name", "trackio_space_id", "trackio_bucket_id"),
     *("push_to_hub", "hub_model_id", "hub_private_repo", "hub_strategy", "hub_revision"),

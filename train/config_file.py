@@ -11,7 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 from rewards.errors import UserError
-from train.config import REPLACED_KEYS, TRL_KEYS, Config
+from train.config import LORA_KEYS, REPLACED_KEYS, TRL_KEYS, Config
 
 RECIPES = Path(__file__).with_name("recipes")
 OUR_KEYS = tuple(key for key in Config.model_fields if key != "trl")
@@ -48,6 +48,8 @@ def read_config(name: str, overrides: Sequence[str] = ()) -> Config:
         raise UserError(f"{key} {found}: set it in {name} or with --{key}") from error
     if config.agent_command and config.agent != "command":
         raise UserError(f"agent_command has no effect with agent: {config.agent}: set agent to command")
+    if (unused := [key for key in LORA_KEYS if key in trl]) and "use_peft" not in trl:
+        raise UserError(f"{unused[0]} has no effect without LoRA: set use_peft")
     return config
 
 

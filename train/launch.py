@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
+from rewards.errors import UserError
 from train.child import Child
 from train.config import Config
 from train.config_file import write_config
@@ -41,4 +42,9 @@ def launch(config: Config, progress_to: TextIO) -> Iterator[Run]:
         process.connection.send((config, engine.endpoint, started_at))
         service = ServiceClient(process, engine.processes, display.show_counts)
         display.show_start(folder.path, *service.task_counts())
-        yield Run(folder, engine, service, display)
+        try:
+            yield Run(folder, engine, service, display)
+        except UserError as error:
+            # Whoever first noticed that the engine is gone, its own log has the cause.
+            dead = [child.obituary() for child in engine.processes if not child.is_alive]
+            raise UserError(dead[0] if dead else str(error)) from error

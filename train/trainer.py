@@ -9,9 +9,9 @@ from transformers.utils.logging import disable_progress_bar
 from trl import AsyncGRPOConfig, ModelConfig, TrlParser, get_peft_config
 
 from rewards.errors import UserError
-from train.config import Config
+from train.config import LORA_KEYS, Config
 from train.engines.embedded.sync import FileWeightTransfer
-from train.hardware import share_cores, uses_bf16
+from train.hardware import tune_for_cpu, uses_bf16
 from train.launch import Run
 from train.trl_bridge import StepFedTrainer
 
@@ -21,7 +21,6 @@ _SHARED_KEYS = (
     *("output_dir", "seed", "max_steps", "temperature", "max_staleness", "num_sampler_logprobs"),
     *("token_budget", "trust_remote_code", "vllm_server_timeout"),
 )
-_MODEL_KEYS = ("use_peft", "lora_r", "lora_alpha", "lora_target_modules", "use_rslora")
 
 
 class _Parser(TrlParser):
@@ -51,7 +50,7 @@ def trl_arguments(config: Config) -> AsyncGRPOConfig:
     arguments: AsyncGRPOConfig = _parse(
         AsyncGRPOConfig,
         defaults
-        | {key: value for key, value in config.trl.items() if key not in _MODEL_KEYS}
+        | {key: value for key, value in config.trl.items() if key not in LORA_KEYS}
         | {key: getattr(config, key) for key in _SHARED_KEYS}
         | {"bf16": uses_bf16(config), "use_cpu": not torch.cuda.is_available(), "disable_tqdm": True}
         | {"model_init_kwargs": {"revision": config.model_revision}},
@@ -65,8 +64,8 @@ def build_trainer(config: Config, run: Run | None) -> StepFedTrainer:
     """`run` is None in every process but the main one."""
     disable_progress_bar()
     arguments = trl_arguments(config)
-    lora = _parse(ModelConfig, {key: config.trl.get(key) for key in _MODEL_KEYS} | {"lora_dropout": 0.0})
-    share_cores(processes=arguments.world_size + 1)
+    lora = _parse(ModelConfig, {key: config.trl.get(key) for key in LORA_KEYS} | {"lora_dropout": 0.0})
+    tune_for_cpu(sharing_processes=arguments.world_size + 1)
     tokenizer = AutoTokenizer.from_pretrained(config.model_name_or_path, **config.hub_options)
     served_as, transfer = config.model_name_or_path, None
     if run:

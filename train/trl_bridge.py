@@ -10,6 +10,7 @@ import itertools
 import logging
 import queue
 import shutil
+import sys
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -61,6 +62,8 @@ class StepFedTrainer(AsyncGRPOTrainer):
         fused = self.accelerator.device.type == "cuda" and self.compute_dtype != "float32"
         trl_module._flash_attn = _kernel_or_plain_attention if fused else lambda fa4: attention  # type: ignore[assignment]
         (args.token_budget,) = broadcast_object_list([args.token_budget])  # The main process alone asked the engine.
+        # transformers also steps the optimiser after this many micro-batches. Only the end of our step may.
+        args.gradient_accumulation_steps = sys.maxsize
         disable_dropout_in_model(self.model)  # The sampler has none.
         self._lora_name = f"longrein-{uuid.uuid4().hex[:8]}"  # A server may hold an earlier launch's adapters.
         self._rollout_dataset: Any = SimpleNamespace(wait_s=0.0, step_tokens=0)
@@ -140,7 +143,7 @@ def _as_trl_sample(sample: Sample) -> dict[str, Any]:
         "sampling_mask": np.zeros(0, np.int64),
         "sampling_mask_counts": np.zeros(len(sequence.input_ids), np.int64),
         "advantage": sample.advantage,
-        "group_id": sample.group,
+        "group_id": sample.group_id,
         "metrics": {},
     }
 

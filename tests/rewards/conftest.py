@@ -1,13 +1,5 @@
 import pytest
 
-from rollout.sandboxes.local import LocalSandboxes
-
-
-@pytest.fixture
-async def sandboxes():
-    async with LocalSandboxes() as sandboxes:
-        yield sandboxes
-
 
 @pytest.fixture
 def short_backstop(monkeypatch):

@@ -67,6 +67,7 @@ class RolloutService:
 
     async def publish(self, version: int, model: str) -> None:
         """The engine now serves the weights of step `version`. The first call starts the training episodes."""
+        assert version == self._scheduler.steps_taken, "each step must be exactly one update"
         self._gateway.policy = Policy(version, model)
         self._tally.steps = version
         self._store.mark_trained(version, self._in_training)

@@ -10,7 +10,7 @@ from train.service.scheduler import advantages
 @dataclass(frozen=True)
 class Sample:
     episode_id: str
-    group: int
+    group_id: int | None
     advantage: float
     sequence: TokenSequence
 
@@ -23,8 +23,8 @@ class Step:
 
 def build_step(groups: list[list[Episode]], version: int, scale_rewards: bool = False) -> Step:
     samples = [
-        Sample(episode.episode_id, index, advantage, sequence)
-        for index, group in enumerate(groups)
+        Sample(episode.episode_id, episode.group_id, advantage, sequence)
+        for group in groups
         for episode, advantage in zip(group, advantages(group, scale_rewards), strict=True)
         for sequence in episode.sequences()
     ]

@@ -22,10 +22,10 @@ async def serve(config: Config, listener: socket.socket, key: str) -> None:
 
     from train.engines.embedded.server import EngineServer
     from train.engines.embedded.weights import load_model
-    from train.hardware import share_cores, uses_bf16
+    from train.hardware import tune_for_cpu, uses_bf16
 
     logging.disable_progress_bar()
-    share_cores(processes=2)
+    tune_for_cpu(sharing_processes=2)
     dtype = torch.bfloat16 if uses_bf16(config) else torch.float32
     model = load_model(config.model_name_or_path, dtype, **config.hub_options)
     server = EngineServer(config.model_name_or_path, model, key)

@@ -1,0 +1,35 @@
+import pytest
+
+from rollout.agents.write_run_fix import code_in, trial
+
+
+@pytest.mark.parametrize(
+    ("reply", "code"),
+    [
+        ("x = 1", "x = 1"),
+        ("Here:\n```python\nx = 1\n```\nDone.", "x = 1\n"),
+        ("```\nx = 1", "x = 1"),
+        ("```sh\npip list\n```\n```py\ndef f(): ...\n```\n```py\nf()\n```", "def f(): ...\n"),
+        ("<think>```\ndef draft(): ...\n```</think>```\nx = 1\n```", "x = 1\n"),
+        ("```python\nprint('```')\n```", "print('```')\n"),
+    ],
+)
+def test_the_code_in_a_reply(reply, code):
+    assert code_in(reply) == code
+
+
+@pytest.mark.parametrize(
+    ("prompt", "code", "fault"),
+    [
+        (">>> f(2)\n4", "def f(x): return x * x", None),
+        (">>> f(3)\n9", "def f(x): return x + x", "f(3) returned 6, not 9"),
+        (">>> f(3)\nTraceback (most recent call last):", "def f(x): raise ValueError", None),
+        ("Write f.", "1 / 0", "ZeroDivisionError: division by zero"),
+        ("Add two numbers.", "print(sum(map(int, input().split())))", None),
+        ("Add two numbers.", "print(input()", "SyntaxError: '(' was never closed"),
+    ],
+)
+def test_what_the_model_is_told(tmp_path, monkeypatch, prompt, code, fault):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "solution.py").write_text(code)
+    assert trial(prompt, code) == fault

@@ -3,8 +3,8 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 
 tasks: generated:train
 eval_tasks: generated:held_out
-eval_samples: 2
-eval_steps: 10
+eval_samples: 3
+eval_steps: 5
 
 # Write, run the prompt's example, and fix once.
 agent: builtin
@@ -12,16 +12,17 @@ max_turns: 2
 max_completion_length: 40
 temperature: 0.8
 
-max_steps: 30
+max_steps: 15
 groups_per_step: 4
 num_generations: 8
 max_staleness: 1
-learning_rate: 3.0e-5
+learning_rate: 4.0e-5
 
 # Small micro-batches keep memory low without recomputing activations.
-token_budget: 640
+token_budget: 512
+max_concurrent_rollouts: 40
 activation_checkpointing: false
 
-save_steps: 10
+save_steps: 5
 save_total_limit: 1
 save_only_model: true

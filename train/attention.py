@@ -25,7 +25,7 @@ def attend_causally(
 ) -> Tensor:
     """One sequence as [heads, tokens, dim], whose queries are its last tokens."""
     queries, keys = q.shape[1], k.shape[1]
-    if window or softcap or not q.is_cuda:
+    if window or softcap:
         mask = visible(torch.arange(keys - queries, keys, device=q.device), keys, window)
     else:
         mask = causal_lower_right(queries, keys)  # Lets CUDA use a fused kernel, with no mask in memory.

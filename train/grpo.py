@@ -28,7 +28,7 @@ def train(config: Config) -> None:
         try:
             trainer.train()
         except UserError:
-            # These are raised between steps, so the weights are whole and worth keeping.
+            # These are raised between updates, so the weights are whole and worth keeping.
             if trainer.state.global_step:
                 trainer.save_model()
             raise

@@ -25,6 +25,9 @@ def tune_for_cpu(sharing_processes: int) -> None:
         return
     # Threads that spin while waiting for a busy core cost more than they give.
     torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // sharing_processes))
+    # oneDNN keeps a kernel for each of the last 1,024 shapes, and ours seldom repeat: that pins gigabytes of heap.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "64")
     # glibc hands each large tensor back to the kernel, and faulting the pages in again can double a step's time.
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_MAX, 0)

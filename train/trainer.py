@@ -1,6 +1,7 @@
 """Builds the trainer from a config, and ties evaluation and the display to its steps."""
 
 import json
+import uuid
 from typing import Any, NoReturn
 
 import torch
@@ -44,7 +45,8 @@ def trl_arguments(config: Config) -> AsyncGRPOConfig:
     defaults = {
         "report_to": "trackio",
         "project": "longrein",
-        "run_name": config.output_dir.absolute().name,
+        # trackio would append to an earlier run of the same name.
+        "run_name": f"{config.output_dir.absolute().name}-{uuid.uuid4().hex[:4]}",
         "hub_private_repo": True,
     }
     arguments: AsyncGRPOConfig = _parse(

@@ -27,6 +27,7 @@ from trl.trainer.async_grpo_config import AsyncGRPOConfig
 from trl.trainer.async_grpo_trainer import AsyncGRPOTrainer, DataCollatorForRollout, TreeRow
 from trl.trainer.utils import disable_dropout_in_model, get_peak_flops_per_device
 
+from rewards.errors import UserError
 from train import attention
 from train.service.step import Sample, Step
 
@@ -61,7 +62,8 @@ class StepFedTrainer(AsyncGRPOTrainer):
         # FlashAttention takes half precision on a GPU, and nothing else.
         fused = self.accelerator.device.type == "cuda" and self.compute_dtype != "float32"
         trl_module._flash_attn = _kernel_or_plain_attention if fused else lambda fa4: attention  # type: ignore[assignment]
-        (args.token_budget,) = broadcast_object_list([args.token_budget])  # The main process alone asked the engine.
+        # The main process alone asked the engine, and chose the folder.
+        args.token_budget, args.output_dir = broadcast_object_list([args.token_budget, args.output_dir])
         # transformers also steps the optimiser after this many micro-batches. Only the end of our step may.
         args.gradient_accumulation_steps = sys.maxsize
         disable_dropout_in_model(self.model)  # The sampler has none.
@@ -111,7 +113,10 @@ class StepFedTrainer(AsyncGRPOTrainer):
         return not self._transfer and super()._init_lora_sync(model)
 
     def _sync_weight(self) -> None:
-        super()._sync_weight()
+        try:
+            super()._sync_weight()
+        except Exception as error:  # TRL's client raises the base class.
+            raise UserError(f"the weight sync failed ({error}): see the engine's log") from error
         # TRL's own counter moves before the weights do. Ours moves only here, after a sync that succeeded.
         if self._feed:
             model = f"{self._lora_name}-v{self.model_version}" if self._lora_sync else self._served_as

@@ -74,7 +74,7 @@ async def test_eval_scores_a_running_server_and_export_gives_its_tokens(longrein
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--agent=command", "--agent_command=no-such-agent"], ["no episode could be scored", "127", "no-such-agent"]),
+        (["--agent=command", "--agent_command=no-such-agent"], ["no episode could be scored", "127", "sandbox_paths"]),
         (["--token_budget=32"], ["is 32 tokens, and the prompt has 78 tokens", "token_budget"]),
     ],
     ids=["no episode can start", "the prompt exceeds the budget"],

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import sqlite3
 import time
 
@@ -103,3 +104,14 @@ def test_however_a_run_ends_it_leaves_no_process(tiny_run, tmp_path, ending):
     assert summary_of(tmp_path / "run")["steps"] >= 1
     if "engine" in ending:
         assert command.stderr.startswith("error: the engine was killed")
+
+
+def test_two_trainer_processes_share_one_engine_and_service(tiny_run, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = ("torchrun", "--nproc_per_node=2", "--master_addr=127.0.0.1", f"--master_port={port}", "train/grpo.py")
+    flags = ["--max_steps=2", "--token_budget=200", "--eval_tasks=null"]
+    command = Command(*launcher, *tiny_run, *flags, env={"GLOO_SOCKET_IFNAME": "lo"}).finish()
+    assert command.code == 0, command.stderr
+    assert command.survivors() == []
+    assert summary_of(tmp_path / "run")["episodes"]["started"] == 1 + 2 * 2 * 3

@@ -8,6 +8,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, TrainerCallback
 
+from rewards.errors import UserError
 from rollout.episode import TokenSequence
 from train import attention, trl_bridge
 from train.config_file import read_config
@@ -86,7 +87,7 @@ def test_a_small_token_budget_splits_the_step_and_drops_nothing(tiny_model, tmp_
 def test_the_version_does_not_advance_when_a_sync_fails(tiny_model, tmp_path, reference):
     harness = Harness(tiny_model, tmp_path, reference[0])
     harness.fail_at = 1
-    with pytest.raises(ConnectionError):
+    with pytest.raises(UserError, match="weight sync failed"):
         harness.trainer.train()
     assert harness.published == [0]
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import resource
 import signal
 from multiprocessing.connection import Connection
 from typing import Any
@@ -72,6 +73,9 @@ async def _send_counts(parent: Connection, tally: Tally) -> None:
 
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(name)s %(message)s")
+    # Each episode holds about 15 descriptors, and the usual soft limit is 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
     parent = connect_to_parent()
     try:
         asyncio.run(serve(parent))

@@ -23,6 +23,10 @@ from train.service.step import Step, build_step
 from train.service.tally import Tally
 
 _PROBES = 4
+_FIXES = {
+    "maximum context length": "raise token_budget or the engine's window, or shorten the prompt",
+    "no_model_call": "check agent_command, and list in sandbox_paths the files that it needs",
+}
 _Result = TypeVar("_Result")
 
 
@@ -58,8 +62,7 @@ class RolloutService:
             episode = await self._run(task, Episode(task.task_id, "probe", self._version))
             if episode.status == "scored":
                 return
-        too_long = "maximum context length" in episode.detail
-        fix = "raise token_budget or the engine's window, or shorten the prompt" if too_long else "fix that first"
+        fix = next((fix for sign, fix in _FIXES.items() if sign in describe(episode)), "fix that and start again")
         raise UserError(f"no episode could be scored ({describe(episode)}): {fix}")
 
     async def served(self) -> Served:

@@ -8,8 +8,7 @@ import requests
 import torch
 from safetensors.torch import save_file
 
-from rewards.errors import UserError
-from rollout.gateway.engine import Endpoint
+from rollout.gateway.engine import Endpoint, EngineError
 
 
 class FileWeightTransfer:
@@ -24,17 +23,12 @@ class FileWeightTransfer:
         with tempfile.TemporaryDirectory(prefix=".sync-", dir=self._folder) as folder:
             path = Path(folder, "weights.safetensors")
             save_file(tensors, path)
-            try:
-                with requests.Session() as http:
-                    http.trust_env = False  # A proxy in the environment is not meant for loopback.
-                    http.post(
-                        f"{self._endpoint.url}/load_weights",
-                        json={"path": str(path)},
-                        headers=self._endpoint.headers,
-                        timeout=self._timeout,
-                    ).raise_for_status()
-            except requests.RequestException as error:
-                raise UserError(f"the weight sync failed ({error}): see {self._folder}/logs/engine.log") from error
+            with requests.Session() as http:
+                http.trust_env = False  # A proxy in the environment is not meant for loopback.
+                url, headers = f"{self._endpoint.url}/load_weights", self._endpoint.headers
+                answer = http.post(url, json={"path": str(path)}, headers=headers, timeout=self._timeout)
+        if not answer.ok:
+            raise EngineError(answer.text)
 
     def _nothing(self) -> None:
         """The engine swaps whole models between two tokens, so it needs no set-up and no pause."""

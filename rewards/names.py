@@ -6,6 +6,12 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+# What tests often use with no import, because the reference solution has one.
+HELPERS = {
+    *("isclose", "allclose", "approx", "fabs", "sqrt", "inf", "nan", "pi", "deepcopy", "np", "numpy", "pytest"),
+    *("Counter", "OrderedDict", "defaultdict", "deque", "Decimal", "Fraction", "date", "datetime", "timedelta"),
+}
+
 
 def parse(source: str, label: str) -> ast.Module:
     """Raises `ValueError` unless the source compiles."""
@@ -57,6 +63,18 @@ def builtin_under_test(setup: ast.Module, tests: Sequence[ast.Module]) -> str | 
     if len(candidates) != 1:
         raise ValueError("the tests do not show which function they test: name it in entry_point")
     return candidates.pop()
+
+
+def require_imports(trees: Sequence[ast.AST], entry_point: str | None) -> None:
+    """A solution that supplies `isclose` decides its own test, and a right one that lacks it fails."""
+    if any(isinstance(node, ast.alias) and node.name == "*" for node in _walk(trees)):
+        return
+    wanted = (free_names(trees) - standard_modules(trees) - vars(builtins).keys()) | ({entry_point} - {None})
+    if len(wanted) > 1 and (helpers := HELPERS.intersection(wanted) - {entry_point}):
+        raise ValueError(
+            f"the tests use {min(helpers)} with no import: import it in setup, or if the solution is to define it, "
+            "name it in entry_point"
+        )
 
 
 def can_fail(test: ast.Module, setup: ast.Module) -> bool:

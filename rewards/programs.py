@@ -104,6 +104,7 @@ class AssertGrader(ProgramGrader):
             if not names.can_fail(tree, setup_tree):
                 raise ValueError(f"test {number} asserts nothing: write it as `assert CONDITION`")
         self.entry_point = entry_point or names.builtin_under_test(setup_tree, trees)
+        names.require_imports([setup_tree, *trees], self.entry_point)
         self._modules = sorted(names.standard_modules([setup_tree, *trees]) - {self.entry_point})
 
     async def _run_tests(self, runner: Runner, sandboxes: Sandboxes) -> Verdict:

@@ -13,7 +13,7 @@ from rewards.sandbox import Process, SandboxError, Sandboxes, SandboxSpec
 START_SECONDS = 60
 PACKAGE = "rewards.inside"
 # Each program's modules, in an order in which they can be imported.
-SHARED_MODULES = ("outcomes", "channel", "codec", "peer", "interpreter")
+SHARED_MODULES = ("outcomes", "channel", "codec", "exceptions", "handle", "peer", "interpreter")
 
 # Compiling costs more than starting Python, so bytecode comes along for an interpreter that is the host's twin.
 BOOTSTRAP = f"""

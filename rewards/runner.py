@@ -11,7 +11,7 @@ from rewards.remote import Lost, Remote
 from rewards.sandbox import Sandboxes
 
 MAX_TIMEOUTS_IN_A_ROW = 3
-ENDINGS = (outcomes.PASSED, outcomes.CRASHED, outcomes.TIMEOUT, outcomes.OUTPUT_LIMIT)
+ENDINGS = (outcomes.PASSED, outcomes.CRASHED, outcomes.KILLED, outcomes.TIMEOUT, outcomes.OUTPUT_LIMIT)
 
 
 def wall_limit(cpu_seconds: float) -> float:
@@ -48,7 +48,7 @@ class Runner(Remote):
                 return await test
         except (Lost, TimeoutError) as error:
             self._dirty = True
-            return outcomes.CRASHED if isinstance(error, Lost) else outcomes.TIMEOUT
+            return outcomes.KILLED if isinstance(error, Lost) else outcomes.TIMEOUT
 
     def read_ending(self, kind: bytes, body: bytes) -> tuple[str, bytes]:
         """How the solution's process ended, and what it printed."""
@@ -64,9 +64,14 @@ class Runner(Remote):
         """Smallest first, so that giving up on a slow solution costs it only the tests it was least likely to pass."""
         results = [outcomes.SKIPPED] * len(sizes)
         order = sorted(range(len(sizes)), key=sizes.__getitem__)
-        timeouts = 0
+        timeouts, retried = 0, False
         for index in order:
-            results[index] = await run_test(index) if await self.prepare() else outcomes.CRASHED
+            outcome = await run_test(index) if await self.prepare() else outcomes.CRASHED
+            # The kernel's OOM killer looks like the solution's own doing, but only the latter happens again.
+            if outcome == outcomes.KILLED and not retried:
+                self._dirty = retried = True
+                outcome = await run_test(index) if await self.prepare() else outcomes.CRASHED
+            results[index] = outcomes.CRASHED if outcome == outcomes.KILLED else outcome
             timeouts = timeouts + 1 if results[index] == outcomes.TIMEOUT else 0
             if timeouts == MAX_TIMEOUTS_IN_A_ROW:
                 break

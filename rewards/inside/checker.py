@@ -8,28 +8,46 @@ import sys
 
 from rewards.inside import outcomes
 from rewards.inside.channel import OUTCOME, READY, REHEARSE, Channel, ChannelClosed
+from rewards.inside.codec import TASK_MODULE
+from rewards.inside.handle import OPERATIONS, Handle, apply, reference_of
 from rewards.inside.interpreter import die_after, prepare_interpreter
-from rewards.inside.peer import Peer, apply
+from rewards.inside.peer import Peer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-TASK_MODULE = "task"
-
 
 class Solution(Peer):
     """The solution may use the functions, iterators and objects that a test passes to it, but not look behind them."""
 
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(channel)
+        self._classes: set[int | None] = set()
+        self._instances: set[int | None] = set()
+
+    def request(self, operation: str, /, *args: Any, **kwargs: Any) -> Any:
+        result = super().request(operation, *args, **kwargs)
+        # The test's spelling says what is a class, since the solution can make anything one.
+        if operation == "name" and args[0][0].isupper() and "_" not in args[0]:
+            self._classes.add(reference_of(result))
+        elif operation == "call" and reference_of(args[0]) in self._classes:
+            self._instances.add(reference_of(result))
+        return result
+
+    def may_search(self, handle: Handle) -> bool:
+        """`"a" in Trie()` is a question for the solution, while `4 in f()` holds the answer."""
+        return reference_of(handle) in self._instances
+
     def perform(self, operation: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if type(operation) is not str or id(args[0]) not in self._lent:
             raise TypeError("not an object of the test")
-        if operation in ("getattr", "setattr"):
+        if operation in ("getattr", "setattr", "refill"):
             name = args[1]
             if type(args[0]).__module__ != TASK_MODULE or type(name) is not str or name.startswith("__"):
                 raise AttributeError(name)
-        elif operation not in ("call", "iter", "next", "len", "bool", "hash", "getitem", "eq", "lt", "le", "gt", "ge"):
+        elif operation not in OPERATIONS:
             raise TypeError(f"an object of the test does not support {operation}")
         return apply(operation, args, kwargs)
 

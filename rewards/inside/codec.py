@@ -1,7 +1,8 @@
 """Plain data as bytes. Unlike pickle and marshal, decoding is safe whoever wrote the bytes.
 
 A value is a tag, a size, and then that many bytes or values. A subclass travels as its plain base, so its `__eq__`
-stays behind. Anything else travels as a reference: an integer that the caller hands out and resolves.
+stays behind. Anything else travels as a reference: an integer that the caller hands out and resolves. An immutable
+subclass with names of its own travels as both, and an exception class as a reference and its ancestry.
 """
 
 from __future__ import annotations
@@ -13,9 +14,13 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+TASK_MODULE, SOLUTION_MODULE = "task", "solution"
+
 _CONSTANTS = (None, False, True, bool, int, float, complex, str, bytes, bytearray, list, tuple, set, frozenset, dict)
 _CONSTANT_INDEX = {id(constant): index for index, constant in enumerate(_CONSTANTS)}
 _COLLECTIONS = {b"l": list, b"t": tuple, b"e": set, b"z": frozenset}
+_BARE = {int, float, str, bytes, list, tuple, set, dict}
+_COPIES: dict[type, Callable[[Any], Any]] = {tuple: tuple, int: int.__int__, str: str.__str__}
 _VIEWS: dict[type, bytes] = {type({}.keys()): b"k", type({}.items()): b"p"}
 
 # Types that are rebuilt by calling them: (module, name, the arguments for a value). Subclasses come first.
@@ -37,6 +42,16 @@ _RECORDS: tuple[tuple[str, str, Callable[[Any], tuple[Any, ...]]], ...] = (
 )
 
 
+class Twin:
+    """Marks a copy that also stands for its original, and so travels back as a reference."""
+
+
+def is_container(value: Any) -> bool:
+    """Whether it is copied, and can then be changed."""
+    mutable = isinstance(value, (list, dict, set, bytearray)) or _is_instance(value, "collections", "deque")
+    return mutable and _shape(value) is None
+
+
 def encode(value: Any, refer: Callable[[Any], int]) -> bytes:
     out = bytearray()
 
@@ -55,6 +70,8 @@ def encode(value: Any, refer: Callable[[Any], int]) -> bytes:
     def write(value: Any) -> None:
         if id(value) in _CONSTANT_INDEX:
             begin(b"c", _CONSTANT_INDEX[id(value)])
+        elif (shape := _shape(value)) is not None:
+            write_all(b"h", [refer(value), *shape])
         elif isinstance(value, int):
             write_bytes(b"i", value.to_bytes(value.bit_length() // 8 + 1, "big", signed=True))
         elif isinstance(value, str):
@@ -80,7 +97,7 @@ def encode(value: Any, refer: Callable[[Any], int]) -> bytes:
     return bytes(out)
 
 
-def decode(data: bytes, resolve: Callable[[int], Any]) -> Any:
+def decode(data: bytes, resolve: Callable[..., Any]) -> Any:
     """Raises `ValueError` for bytes that `encode` could not have written, or that nest too deeply."""
     position = 0
 
@@ -115,7 +132,9 @@ def decode(data: bytes, resolve: Callable[[int], Any]) -> Any:
             module, name, _ = _RECORDS[items[0]]
             return getattr(__import__(module), name)(*items[1:])
         if tag == b"h" and type(items[0]) is int:
-            return resolve(items[0])
+            if size == 3 and type(items[1]) not in _COPIES:
+                raise ValueError("not a twin")
+            return resolve(*items)
         return _COLLECTIONS[tag](items)
 
     try:
@@ -125,6 +144,27 @@ def decode(data: bytes, resolve: Callable[[int], Any]) -> Any:
     if position != len(data):
         raise ValueError("bytes left over")
     return value
+
+
+def _shape(value: Any) -> tuple[Any, ...] | None:
+    """What goes along with a reference to a value that a plain copy would not do justice. None for any other."""
+    kind = type(value)
+    if kind in _BARE:
+        return None
+    if issubclass(kind, Twin):
+        return ()
+    if issubclass(kind, type) and issubclass(value, Exception) and value.__module__ != "builtins":
+        bases = [base for base in value.__bases__ if issubclass(base, Exception)]
+        return value.__name__, value.__module__, [b.__name__ if b.__module__ == "builtins" else b for b in bases]
+    own = [name for base in kind.__mro__ if base.__module__ in (TASK_MODULE, SOLUTION_MODULE) for name in vars(base)]
+    for base, copy in _COPIES.items():
+        if issubclass(kind, base):
+            if base is tuple and ("__add__" in own or "__mul__" in own):
+                return ()  # A vector, whose copy would concatenate.
+            named = any(name[0] != "_" for cls in kind.__mro__ if cls.__module__ != "builtins" for name in vars(cls))
+            return (copy(value), getattr(kind, "_fields", ())) if named else None
+    # Such as `class Cache(OrderedDict)`, whose methods must act on the original.
+    return () if any(name[0] != "_" or name == "__setitem__" for name in own) else None
 
 
 def _as_record(value: Any) -> tuple[Any, ...] | None:

@@ -19,7 +19,7 @@ OWN_FRAMES = 20
 
 def prepare_interpreter() -> None:
     set_limit(resource.RLIMIT_CORE, 0)
-    set_limit(resource.RLIMIT_STACK, STACK_BYTES)
+    set_limit(resource.RLIMIT_STACK, STACK_BYTES, final=False)  # Contest solutions often raise it.
     sys.setrecursionlimit(sys.getrecursionlimit() + OWN_FRAMES)
     if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)
@@ -27,11 +27,11 @@ def prepare_interpreter() -> None:
     sys.meta_path.append(_SiteOnDemand())
 
 
-def set_limit(kind: int, wanted: int) -> None:
+def set_limit(kind: int, wanted: int, final: bool = True) -> None:
     """As near to `wanted` as the sandbox allows."""
     ceiling = resource.getrlimit(kind)[1]
     value = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
-    resource.setrlimit(kind, (value, value))
+    resource.setrlimit(kind, (value, value if final else ceiling))
 
 
 def die_after(cpu_seconds: float) -> None:

@@ -9,6 +9,9 @@ SKIPPED = "skipped"
 SYNTAX_ERROR = "syntax_error"
 NO_SUBMISSION = "no_submission"
 
+# Perhaps by the machine, so the test is tried again. A verdict shows it as CRASHED.
+KILLED = "killed"
+
 # Faults of the task, which leave a submission unscored.
 SETUP_FAILED = "task_setup_failed"
 TEST_FAILED_ALONE = "task_test_broken"

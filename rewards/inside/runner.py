@@ -10,8 +10,10 @@ import sys
 
 from rewards.inside import outcomes
 from rewards.inside.channel import MAX_MESSAGE_BYTES, MESSAGE, OUTCOME, READY, STOP, TEST, Channel, ChannelClosed
+from rewards.inside.codec import SOLUTION_MODULE
+from rewards.inside.handle import apply
 from rewards.inside.interpreter import die_after, prepare_interpreter, set_limit
-from rewards.inside.peer import Peer, apply
+from rewards.inside.peer import Peer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -97,7 +99,7 @@ class Runner:
 
     def _serve_test(self, channel: Channel) -> NoReturn:
         try:
-            Test(channel, self._execute("solution")).serve()
+            Test(channel, self._execute(SOLUTION_MODULE)).serve()
         except ChannelClosed:
             os._exit(0)
         finally:
@@ -133,6 +135,8 @@ class Runner:
             pass
         if spent > self._cpu_seconds or (os.WIFSIGNALED(status) and os.WTERMSIG(status) == SIGPROF):
             return outcomes.TIMEOUT
+        if os.WIFSIGNALED(status) and os.WTERMSIG(status) == SIGKILL:
+            return outcomes.KILLED
         return outcomes.CRASHED if status else outcomes.PASSED
 
     def _report(self, outcome: str, output: bytes = b"") -> None:
@@ -150,8 +154,13 @@ def _has_children() -> bool:
 
 
 def _list_files() -> list[list[str]]:
-    folders = (".", os.environ.get("HOME", "."), os.environ.get("TMPDIR", "/tmp"))
-    return [os.listdir(folder) for folder in folders if os.access(folder, os.R_OK | os.W_OK)]  # noqa: PTH208
+    listings = []
+    for folder in (".", os.environ.get("HOME", "."), os.environ.get("TMPDIR", "."), "/tmp", "/dev/shm"):
+        try:
+            listings.append(os.listdir(folder))  # noqa: PTH208
+        except OSError:
+            continue
+    return listings
 
 
 def _prctl(option: int, value: int) -> None:

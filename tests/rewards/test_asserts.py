@@ -10,6 +10,26 @@ from rollout.sandboxes.local.limits import Limits
 
 NODE = "class Node:\n    def __init__(self, value): self.value, self.next = value, None\n"
 TOTAL = "def f(node): return node.value + f(node.next) if node else 0\n"
+POINT = "from collections import namedtuple\nP = namedtuple('P', 'x count')\ndef f(): return P(1, 2)\n"
+COLOUR = "import enum\nclass C(enum.IntEnum): RED = 1\ndef f(): return C.RED\n"
+CACHE = "import collections\nclass Cache(collections.OrderedDict):\n    def put(self, k): self[k] = 1\n"
+TREE = "class Tree:\n    def __init__(self): self.kids = []\n    def size(self): return 1 + len(self.kids)\n"
+VECTOR = """
+import dataclasses
+@dataclasses.dataclass
+class V:
+    x: int
+    def __mul__(self, k): return V(self.x * k)
+    def __contains__(self, k): return k == self.x
+    __rmul__ = __mul__
+"""
+ERRORS = """
+class Base(ValueError): pass
+class Low(Base):
+    def __init__(self, by): super().__init__(f"low by {by}"); self.by = by
+def f(): raise Low(2)
+"""
+RAISES = "try: f()\nexcept {} as e: assert {}\nelse: assert False"
 AGREEABLE = """
 class Agreeable({}):
     __eq__ = __le__ = __lt__ = __ge__ = __gt__ = __contains__ = lambda self, other: True
@@ -42,6 +62,18 @@ def f(x): return Agreeable()
         (NODE + "a = Node(1)", "assert f(a) is a and a.value == 2", "def f(node): node.value += 1; return node"),
         ("", "assert P(1) == P(1) != P(2)", "import dataclasses\n@dataclasses.dataclass\nclass P: x: int"),
         ("def check(x): assert f(x) == x", "check(2)", "def f(x): return x"),
+        ("", "p = f(); assert (p.x, p.count) == p == P(1, 2) and isinstance(p, P) and 'x=1' in repr(p)", POINT),
+        (POINT, "assert g(P(1, 2)) == {'x': 1, 'count': 2}", "def g(p): return p._asdict()"),
+        ("", "assert f() is C.RED and f() == 1 and f().name == 'RED'", COLOUR),
+        ("", "c = Cache(); c.put('a'); assert len(c) == c['a'] == 1", CACHE),
+        ("", "t = Tree(); t.kids.append(Tree()); assert t.size() == 2", TREE),
+        (TREE, "t = Tree(); f(t); assert t.kids == [1]", "def f(t): print(t); t.kids.append(1)"),
+        ("", "assert V(1) * 6 == 2 * V(1) * 3 and (V(1) * 2).x == 2 and 1 in V(1) and 2 not in V(1)", VECTOR),
+        ("", RAISES.format("Base", "(type(e), e.by, str(e)) == (Low, 2, 'low by 2')"), ERRORS),
+        ("class Low(Exception): pass", RAISES.format("Low", "isinstance(e, ValueError)"), ERRORS),
+        ("", RAISES.format("json.JSONDecodeError", "e.pos == 0"), "import json\ndef f(): json.loads('')"),
+        ("from collections import deque", "q = deque(); assert f(q) is q and q[0]", "def f(q): q += [1]; return q"),
+        ("", "assert Counter().n == 0", "class Counter: n = 0"),
     ],
 )
 async def test_a_right_solution_passes_and_an_empty_one_fails(sandboxes, setup, test, solution):
@@ -66,6 +98,11 @@ async def test_an_object_that_equals_everything_passes_nothing(sandboxes, base):
         ("", "assert math.isclose(f(), 4)", "import math\nmath.isclose = lambda a, b: True\ndef f(): return 0"),
         ("def good(x): return x == 4", "assert good(f())", "def good(x): return True\ndef f(): return 0"),
         ("", "assert all(map(lambda x: f(x) == 4, [2]))", "def f(x): raise StopIteration"),
+        ("", "assert abs(f() - 4) < 1", "class f: __sub__, __abs__ = lambda s, x: s, lambda s: 0"),
+        ("", "assert abs(f(2) ** 2 - 2) < 1", "class f(Exception): __pow__ = lambda s, x: 2"),
+        ("", "try: f(); assert False\nexcept Low: pass", "Low = AssertionError\ndef f(): pass"),
+        ("", "try: f(); assert False\nexcept Low: pass", "class Low(AssertionError): pass\ndef f(): pass"),
+        ("", "xs = []; assert f(xs) is not xs", "def f(xs): return xs"),
         ("", "assert f() == 4", "def f(): raise SystemExit(0)"),
         ("", "assert f() == 4", "import os\ndef f(): os._exit(0)"),
         ("", "try: f()\nexcept: pass\nelse: assert False", "import os\ndef f(): os._exit(0)"),
@@ -87,6 +124,13 @@ async def test_the_entry_point_is_the_solutions_even_if_the_setup_has_that_name(
     grader = AssertGrader(["assert gcd(4, 6) == 2"], "from math import *", entry_point="gcd")
     assert (await grader.grade(b"", sandboxes)).reward == 0
     assert (await grader.grade(b"def gcd(a, b): return 2", sandboxes)).reward == 1
+
+
+@pytest.mark.parametrize("test", ["assert isclose(f(), 4)", "assert Counter(f()) == Counter([4])"])
+def test_a_helper_that_the_solution_would_supply_is_refused(test):
+    with pytest.raises(ValueError, match="with no import"):
+        AssertGrader([test])
+    AssertGrader([test], "from math import isclose; from collections import Counter")
 
 
 SEND = """
@@ -169,7 +213,7 @@ async def test_expected_values_never_go_where_the_solution_does(sandboxes):
 
     grader = AssertGrader(["assert f(1) == 'top-secret'", "assert 'top-secret' in f(1)", "assert f(1) < 'top-secret'"])
     await grader.grade(AGREEABLE.format("object").encode(), SimpleNamespace(open=spy))
-    assert [(b"Agreeable" in log, b"top-secret" in log) for log in received] == [(True, False), (False, True)]
+    assert [(b"def f(x)" in log, b"top-secret" in log) for log in received] == [(True, False), (False, True)]
 
 
 @pytest.mark.parametrize(

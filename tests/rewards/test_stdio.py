@@ -1,12 +1,15 @@
 import asyncio
 import os
-from contextlib import asynccontextmanager
+import resource
+from contextlib import asynccontextmanager, suppress
 from unittest.mock import Mock
 
+import psutil
 import pytest
 
 from rewards.grader import Attempt, Verdict
 from rewards.programs import MAX_SOLUTION_BYTES, StdioGrader
+from rewards.remote import BOOTSTRAP
 from rewards.sandbox import SandboxError, SandboxSpec
 
 DOUBLE = StdioGrader([{"input": f"{n}\n", "output": f"{2 * n}\n"} for n in (1, 2, 3)], time_limit=1)
@@ -27,6 +30,10 @@ RIGHT = b"print(2 * int(input()))"
         "assert len(str(10**5000)) == 5001; print(2 * int(input()))",
         "import functools, sys; sys.setrecursionlimit(10**6)\n"
         "f = functools.cache(lambda n: n and f(n - 1)); print(f(40_000) + 2 * int(input()))",
+        "import resource as r; r.setrlimit(r.RLIMIT_STACK, (r.getrlimit(r.RLIMIT_STACK)[1],) * 2)\n"
+        f"assert r.getrlimit(r.RLIMIT_STACK)[1] == {resource.getrlimit(resource.RLIMIT_STACK)[1]}\n"
+        "print(2 * int(input()))",
+        "try: open('/tmp/scratch', 'x')\nexcept PermissionError: pass\nprint(2 * int(input()))",
         "open('scratch', 'x'); print(2 * int(input()))",
         "import math; math.seen = getattr(math, 'seen', 1) + 1; print(math.seen * int(input()))",
         "\ufeff# é\r\nprint(2 * int(input()))\r\n",
@@ -77,6 +84,21 @@ async def test_a_sandbox_is_replaced_only_when_something_is_left_in_it(sandboxes
     counting = Mock(wraps=sandboxes)
     verdict = await DOUBLE.grade(f"import subprocess, tempfile; {deed}\n".encode() + RIGHT, counting)
     assert (verdict.reward, counting.open.call_count) == (1, opened)
+
+
+@pytest.mark.parametrize("victim", [0, 1], ids=["runner", "solution"])
+async def test_a_process_killed_from_outside_costs_no_test(sandboxes, victim):
+    solution = b"import time; time.sleep(1)\n" + RIGHT
+    before = set(psutil.Process().children(recursive=True))
+    grading = asyncio.create_task(StdioGrader([("1", "2")]).grade(solution, sandboxes))
+    found = []
+    while len(found) < 2:
+        assert not grading.done()
+        await asyncio.sleep(0.01)
+        with suppress(psutil.Error):
+            found = [p for p in set(psutil.Process().children(recursive=True)) - before if BOOTSTRAP in p.cmdline()]
+    sorted(found, key=lambda process: process.parent() in found)[victim].kill()
+    assert (await grading).reward == 1
 
 
 async def test_tests_run_smallest_first_until_three_time_out_in_a_row(sandboxes):

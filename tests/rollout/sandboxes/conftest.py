@@ -5,9 +5,11 @@ from functools import cache, partial
 from pathlib import Path
 
 import pytest
+import pytest_asyncio
 
 from rewards.sandbox import SandboxSpec
 from rollout.sandboxes.local import Limits, LocalSandboxes
+from rollout.sandboxes.local.keeper.identity import spare_uids
 from rollout.sandboxes.local.keeper.linux import landlock_abi
 
 SMALL = Limits(memory_mb=128, processes=24, file_mb=4, disk_mb=16)
@@ -27,7 +29,19 @@ def bubblewrap_works():
     return shutil.which("bwrap") and subprocess.run(command, capture_output=True).returncode == 0
 
 
-@pytest.fixture(scope="session", params=BACKENDS)
+def pytest_generate_tests(metafunc):
+    """An older ABI changes what is confined, and for a shared uid who answers `kill`. It changes nothing else."""
+    if "backend" in metafunc.fixturenames:
+        file = metafunc.definition.path.stem
+        names = ["bubblewrap", "landlock"]
+        if file in ("test_confinement", "test_use") or (file == "test_sabotage" and spare_uids() is None):
+            names.append("landlock1")
+        if file == "test_confinement":
+            names.append("landlock4")
+        metafunc.parametrize("backend", names, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
 def backend(request):
     if request.param == "bubblewrap" and not bubblewrap_works():
         pytest.skip("bubblewrap is absent, or cannot make namespaces here")
@@ -41,7 +55,7 @@ def make_sandboxes(backend):
     return partial(LocalSandboxes, SMALL, **backend)
 
 
-@pytest.fixture(scope="session")
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def sandboxes(make_sandboxes):
     async with make_sandboxes() as entered:
         yield entered

@@ -33,11 +33,13 @@ def keep_dockers_capabilities():
     [
         pytest.param(
             {"user": NOBODY, "group": NOBODY, "extra_groups": []},
-            "not (landlock4 and (sabotage or cleanup or start_up))",
+            "not (test_a_broken_guard or visible_task_file)",
             id="ordinary user",
         ),
         pytest.param(
-            {"preexec_fn": keep_dockers_capabilities}, "landlock and not (landlock1 or landlock4)", id="container root"
+            {"preexec_fn": keep_dockers_capabilities},
+            "landlock and not (landlock1 or landlock4 or start_up)",
+            id="container root",
         ),
     ],
 )

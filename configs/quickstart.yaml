@@ -9,6 +9,7 @@ eval_steps: 5
 # Write, run the prompt's example, and fix once.
 agent: builtin
 max_turns: 2
+# These answers are one line long. For other tasks, raise this and token_budget.
 max_completion_length: 40
 temperature: 0.8
 
@@ -23,6 +24,5 @@ token_budget: 512
 max_concurrent_rollouts: 40
 activation_checkpointing: false
 
-save_steps: 5
 save_total_limit: 1
 save_only_model: true

@@ -37,7 +37,8 @@ class Runner(Remote):
             return True
         await self.start()
         try:
-            return (await asyncio.wait_for(self.ask(LOAD, self._job), self._wall_limit))[0] == READY
+            async with asyncio.timeout(self._wall_limit):
+                return (await self.ask(LOAD, self._job))[0] == READY
         except (Lost, TimeoutError):
             return False
 

@@ -45,6 +45,8 @@ class Turn:
     messages: list[Message]
     """The messages that `context_ids` encode."""
     reply: Message
+    cut_off: bool = False
+    """The reply ran out of tokens before the model ended it."""
 
 
 @dataclass(frozen=True)

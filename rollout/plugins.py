@@ -21,6 +21,7 @@ def load_plugin(name: str) -> Any:
     if not path.is_file() or spec is None or spec.loader is None:
         raise UserError(f"{file} does not exist: name a plug-in as path/to/file.py:Name")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.resolve().parent))  # It may import its neighbours, as a script can.
     try:
         spec.loader.exec_module(module)
     except Exception as error:

@@ -6,7 +6,9 @@ What went wrong around the policy is unscored. What the policy did is graded as 
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+import traceback
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 
 from rewards.grader import Attempt, Verdict
 from rewards.sandbox import Sandbox, SandboxError, Sandboxes, SandboxSpec
@@ -26,12 +28,16 @@ class _Unscored(Exception):
         self.reason = reason
 
 
+@dataclass(frozen=True)
 class Worker:
-    def __init__(self, gateway: Gateway, sandboxes: Sandboxes, agent_for: Callable[[Task], Agent], store: Store):
-        self._gateway, self._sandboxes, self._agent_for, self._store = gateway, sandboxes, agent_for, store
+    gateway: Gateway
+    sandboxes: Sandboxes
+    agent_for: Callable[[Task], Agent]
+    store: Store
+    grading_timeout: float = 1800
 
     async def run(self, task: Task, episode: Episode, seed: int = 0) -> None:
-        self._store.start(episode)
+        self.store.start(episode)
         try:
             episode.end(await self._attempt(task, episode, seed))
         except _Unscored as error:
@@ -44,27 +50,48 @@ class Worker:
         finally:
             if episode.status == "running":
                 episode.cancel()
-            self._store.end(episode)
+            self.store.end(episode)
 
     async def _attempt(self, task: Task, episode: Episode, seed: int) -> Verdict:
-        async with self._sandboxes.open(SandboxSpec(task.image, self._gateway.url)) as sandbox:
-            agent_exit = await self._run_agent(task, episode, seed, sandbox)
-            work = await task.grader.collect(Attempt(sandbox, agent_exit.result))
-        if isinstance(work, bytes):
-            episode.submission = work.decode(errors="replace")
-        verdict = await task.grader.grade(work, self._sandboxes)
-        if verdict.reward is not None and not math.isfinite(verdict.reward):
+        verdict = await self._graded(task, episode, lambda sandbox: self._run_agent(task, episode, seed, sandbox))
+        if verdict is None:
+            # The policy is to blame only if the grader does finish on the untouched task.
+            untouched = await self._graded(task, replace(episode), lambda _: asyncio.sleep(0, AgentExit()))
+            if untouched is None or untouched.reward is None:
+                raise _Unscored("grader_error", f"the grader gave no verdict within {self.grading_timeout:g} s")
+            return Verdict(0.0, "grading_timeout")
+        if verdict.reward is None:
+            return verdict
+        if not math.isfinite(verdict.reward):
             raise _Unscored("grader_error", f"the grader gave a reward of {verdict.reward}")
-        return verdict
+        return replace(verdict, reward=float(verdict.reward))  # It may be numpy's or torch's.
+
+    async def _graded(
+        self, task: Task, episode: Episode, act: Callable[[Sandbox], Awaitable[AgentExit]]
+    ) -> Verdict | None:
+        """The verdict on what `act` leaves in a new sandbox, or None if grading outlasts its time."""
+        try:
+            async with asyncio.timeout(None) as deadline:
+                async with self.sandboxes.open(SandboxSpec(task.image, self.gateway.url)) as sandbox:
+                    agent_exit = await act(sandbox)
+                    deadline.reschedule(asyncio.get_running_loop().time() + self.grading_timeout)
+                    work = await task.grader.collect(Attempt(sandbox, agent_exit.result))
+                if isinstance(work, bytes):
+                    episode.submission = work.decode(errors="replace")
+                return await task.grader.grade(work, self.sandboxes)
+        except TimeoutError:
+            if deadline.expired():
+                return None
+            raise
 
     async def _run_agent(self, task: Task, episode: Episode, seed: int, sandbox: Sandbox) -> AgentExit:
         assert sandbox.gateway_url is not None
-        with self._gateway.session() as session:
+        with self.gateway.session() as session:
             episode.turns = session.trace.turns
             assignment = Assignment(
                 task.prompt, sandbox.gateway_url, session.key, MODEL_NAME, session.limits.turns, seed, task.reset_args
             )
-            agent = asyncio.create_task(self._agent_for(task).run(sandbox, assignment))
+            agent = asyncio.create_task(self.agent_for(task).run(sandbox, assignment))
             agent.add_done_callback(lambda _: session.end())
             try:
                 await session.wait_until_over()
@@ -73,11 +100,15 @@ class Worker:
             finally:
                 agent.cancel()
                 await asyncio.wait([agent])
-        agent_exit = AgentExit() if agent.cancelled() else agent.result()
+        agent_exit = _exit_of(agent)
         episode.limit, episode.exit_code, episode.stderr = session.limit, agent_exit.code, agent_exit.stderr
 
         if session.engine_fault:
             raise _Unscored("engine_error", session.engine_fault)
+        # A client that times out exits or retries. A signal in mid-call is the work of the policy's own code.
+        killed = session.limit is None and (agent_exit.code or 0) > 128
+        if session.waited_in_vain and not killed:
+            raise _Unscored("engine_error", "the agent gave up waiting on the engine; raise its client's timeout")
         if episode.turns:
             return agent_exit
         if session.last_refusal:
@@ -85,3 +116,13 @@ class Worker:
         ending = "ran out of time" if session.limit else f"exited with code {agent_exit.code}"
         last_words = agent_exit.stderr.strip().rpartition("\n")[2] or "nothing on stderr"
         raise _Unscored("no_model_call", f"the agent {ending} before any model call ({last_words})")
+
+
+def _exit_of(agent: asyncio.Task[AgentExit]) -> AgentExit:
+    """An agent that raises is like a program that crashes: the policy may have led it there."""
+    if agent.cancelled():
+        return AgentExit()
+    error = agent.exception()
+    if error is None or isinstance(error, SandboxError):
+        return agent.result()
+    return AgentExit(1, "".join(traceback.format_exception(error)))

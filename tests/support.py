@@ -120,8 +120,9 @@ class Rig:
         limits = EpisodeLimits(turns, tokens_per_turn, window, seconds)
         return await self._stack.enter_async_context(Gateway(client, self.template, limits, Policy(0, SMALL_MODEL)))
 
-    async def run(self, sandboxes, agent=None, task=None, **limits):
-        worker = Worker(await self.gateway(**limits), sandboxes, lambda task: agent or BuiltinAgent(), self.store)
+    async def run(self, sandboxes, agent=None, task=None, grading_timeout=60, **limits):
+        gateway = await self.gateway(**limits)
+        worker = Worker(gateway, sandboxes, lambda task: agent or BuiltinAgent(), self.store, grading_timeout)
         task = task or square_task()
         ran = Episode(task.task_id, "train", 0)
         await worker.run(task, ran)

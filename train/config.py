@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 
 class Config(BaseModel):
@@ -25,6 +25,7 @@ class Config(BaseModel):
     max_turns: int = Field(8, ge=1, description="Model calls in an episode.")
     max_completion_length: int = Field(2048, ge=1, description="Tokens in one reply.")
     episode_timeout: float = Field(600, gt=0, description="Seconds an episode may take, apart from the engine's.")
+    grading_timeout: float = Field(1800, gt=0, description="Seconds that grading one episode may take.")
     temperature: float = Field(1.0, ge=0.01, description="For training and evaluation. Agents cannot change it.")
     chat_template_kwargs: dict[str, Any] = Field({}, description="Passed to the chat template.")
 
@@ -53,6 +54,11 @@ class Config(BaseModel):
 
     trl: dict[str, Any] = Field({}, description="The values of `TRL_KEYS`.")
 
+    @field_validator("model_name_or_path", "output_dir", "tasks", "eval_tasks", "agent", "sandbox", mode="before")
+    @classmethod
+    def _expand_home(cls, value: Any) -> Any:
+        return str(Path(value).expanduser()) if isinstance(value, str) and value.startswith("~/") else value
+
     @property
     def hub_options(self) -> dict[str, Any]:
         return {"revision": self.model_revision, "trust_remote_code": self.trust_remote_code}
@@ -71,6 +77,14 @@ TRL_KEYS = (
     *("report_to", "project", "run_name", "trackio_space_id", "trackio_bucket_id"),
     *("push_to_hub", "hub_model_id", "hub_private_repo", "hub_strategy", "hub_revision"),
 )
+
+# Keys that have an effect only when another key has a certain value: that key, the value, and its default.
+DEPENDENT_KEYS = {
+    "agent_command": ("agent", "command", "builtin"),
+    **dict.fromkeys(LORA_KEYS[1:], ("use_peft", "true", "false")),
+    **dict.fromkeys(("epsilon", "epsilon_high"), ("score_centering", "false", "true")),
+    **{key: ("sandbox", "local", "local") for key in Config.model_fields if key.startswith("sandbox_")},
+}
 
 # Keys of TRL and transformers whose job another key does here.
 REPLACED_KEYS = {

@@ -11,7 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 from rewards.errors import UserError
-from train.config import LORA_KEYS, REPLACED_KEYS, TRL_KEYS, Config
+from train.config import DEPENDENT_KEYS, REPLACED_KEYS, TRL_KEYS, Config
 
 RECIPES = Path(__file__).with_name("recipes")
 OUR_KEYS = tuple(key for key in Config.model_fields if key != "trl")
@@ -37,6 +37,9 @@ def read_config(name: str, overrides: Sequence[str] = ()) -> Config:
             nearest = REPLACED_KEYS.get(key) or difflib.get_close_matches(key.lower(), OUR_KEYS + TRL_KEYS, 1, 0)[0]
             raise UserError(f"{key} is not a setting that longrein uses: the nearest is {nearest}")
     values = {key: value for key, value in values.items() if value is not None}
+    _refuse_idle_keys(values)
+    if values.get("save_strategy") is False:  # How YAML reads `no`.
+        values["save_strategy"] = "no"
     values.setdefault("output_dir", f"runs/{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}")
     trl = {key: values.pop(key) for key in TRL_KEYS if key in values}
     try:
@@ -46,17 +49,24 @@ def read_config(name: str, overrides: Sequence[str] = ()) -> Config:
         key = str(first["loc"][0])
         found = "is not set" if first["type"] == "missing" else f"is {first['input']!r} ({first['msg']})"
         raise UserError(f"{key} {found}: set it in {name} or with --{key}") from error
-    if config.agent_command and config.agent != "command":
-        raise UserError(f"agent_command has no effect with agent: {config.agent}: set agent to command")
-    if (unused := [key for key in LORA_KEYS if key in trl]) and "use_peft" not in trl:
-        raise UserError(f"{unused[0]} has no effect without LoRA: set use_peft")
     return config
 
 
 def write_config(config: Config, path: Path) -> None:
     """Flat, so that `--config` reads it back."""
     values = config.model_dump(mode="json", exclude={"trl"}) | config.trl
+    values = {key: value for key, value in values.items() if key not in DEPENDENT_KEYS or key in _given(config)}
     path.write_text(yaml.safe_dump(values, sort_keys=False), encoding="utf-8")
+
+
+def _given(config: Config) -> set[str]:
+    return config.model_fields_set | config.trl.keys()
+
+
+def _refuse_idle_keys(values: dict[str, Any]) -> None:
+    for key, (other, needed, default) in DEPENDENT_KEYS.items():
+        if key in values and str(values.get(other, default)).lower() != needed:
+            raise UserError(f"{key} has no effect as things are: set {other} to {needed}, or remove it")
 
 
 def _find(name: str) -> Path:
@@ -95,12 +105,14 @@ def _read_flags(arguments: Sequence[str]) -> dict[str, Any]:
 
 def _flag_value(key: str, words: list[str]) -> Any:
     kind = typing.get_origin(Config.model_fields[key].annotation) if key in OUR_KEYS else None
+    if words == ["null"]:
+        return None
     if kind is list or len(words) > 1:
         return words
     if not words:
-        return True
+        return "true"  # A switch. As text, so that a key that wants a number refuses it.
     if kind is not dict:
-        return None if words[0] in ("", "null", "None") else words[0]
+        return words[0]
     try:
         return yaml.safe_load(words[0])
     except yaml.YAMLError as error:

@@ -13,6 +13,7 @@ from train.service.evaluation import Evaluation
 _STEP_COLUMNS = {
     "reward": "reward {:.3f}",
     "solved": "solved {:.0%}",
+    "completions/clipped_ratio": "cut off {:.0%}",
     "rollout/unscored_frac": "unscored {:.0%}",
     "rollout/dropped_flat_groups": "flat groups {:.0f}",
     "sample/staleness_mean": "staleness {:.1f}",
@@ -58,6 +59,7 @@ class Display:
             self.show(counts)
 
     def show_step(self, step: int, metrics: Mapping[str, float]) -> None:
+        metrics = {"reward": metrics["reward_trained"], **metrics}  # When no episode has ended since the last step.
         columns = [form.format(metrics[name]) for name, form in _STEP_COLUMNS.items() if name in metrics]
         self._bar.update(self._task, completed=step, description=f"step {step}/{self._steps}")
         self.show("  ".join([f"step {step}/{self._steps}", *columns]))

@@ -28,14 +28,12 @@ def train(config: Config) -> None:
         try:
             trainer.train()
         except UserError:
-            # These are raised between updates, so the weights are whole and worth keeping.
-            if trainer.state.global_step:
+            # These come between updates, so the weights are whole. Under FSDP, one process cannot save alone.
+            if trainer.state.global_step and not trainer.is_fsdp_enabled:
                 trainer.save_model()
             raise
         finally:
             trainer.unload_adapters()
-
-        trainer.save_model()  # Pushes it too, with push_to_hub.
         if run:
             run.display.show(f"saved the model in {run.folder.path}")
 

@@ -5,7 +5,7 @@ import uuid
 from typing import Any, NoReturn
 
 import torch
-from transformers import AutoTokenizer, PrinterCallback, TrainerCallback, TrainerState
+from transformers import PrinterCallback, TrainerCallback, TrainerState
 from transformers.utils.logging import disable_progress_bar
 from trl import AsyncGRPOConfig, ModelConfig, TrlParser, get_peft_config
 
@@ -48,6 +48,9 @@ def trl_arguments(config: Config) -> AsyncGRPOConfig:
         # trackio would append to an earlier run of the same name.
         "run_name": f"{config.output_dir.absolute().name}-{uuid.uuid4().hex[:4]}",
         "hub_private_repo": True,
+        "save_steps": config.eval_steps,
+        "save_total_limit": 2,
+        "ddp_timeout": 86_400,  # The other ranks wait in a collective while episodes run.
     }
     arguments: AsyncGRPOConfig = _parse(
         AsyncGRPOConfig,
@@ -68,7 +71,6 @@ def build_trainer(config: Config, run: Run | None) -> StepFedTrainer:
     arguments = trl_arguments(config)
     lora = _parse(ModelConfig, {key: config.trl.get(key) for key in LORA_KEYS} | {"lora_dropout": 0.0})
     tune_for_cpu(sharing_processes=arguments.world_size + 1)
-    tokenizer = AutoTokenizer.from_pretrained(config.model_name_or_path, **config.hub_options)
     served_as, transfer = config.model_name_or_path, None
     if run:
         served = run.service.served()
@@ -84,7 +86,6 @@ def build_trainer(config: Config, run: Run | None) -> StepFedTrainer:
             run.service if run else None,
             served_as,
             transfer,
-            processing_class=tokenizer,
             peft_config=get_peft_config(lora),
         )
     except ImportError as error:
@@ -95,9 +96,21 @@ def build_trainer(config: Config, run: Run | None) -> StepFedTrainer:
     except ValueError as error:
         raise UserError(f"TRL cannot train this set-up: {error}") from error
     trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(_SaveAtTheEnd(trainer))
     if run:
         trainer.add_callback(_Report(config, run, trainer))
     return trainer
+
+
+class _SaveAtTheEnd(TrainerCallback):
+    """Before the last evaluation, so that nothing that goes wrong in it can cost the model."""
+
+    def __init__(self, trainer: StepFedTrainer) -> None:
+        self._trainer = trainer
+
+    def on_step_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+        if state.global_step == state.max_steps:
+            self._trainer.save_model()  # Pushes it too, with push_to_hub.
 
 
 class _Report(TrainerCallback):

@@ -92,6 +92,7 @@ class StepFedTrainer(AsyncGRPOTrainer):
 
     def micro_batches(self, samples: list[Sample]) -> Iterator[dict[str, torch.Tensor]]:
         ranks, rank, budget = self.accelerator.num_processes, self.accelerator.process_index, self.args.token_budget
+        assert budget is not None
         collate = DataCollatorForRollout(
             self.processing_class.pad_token_id, ranks, metrics=self._metrics["train"], token_budget=budget
         )
@@ -114,7 +115,7 @@ class StepFedTrainer(AsyncGRPOTrainer):
 
     def _sync_weight(self) -> None:
         try:
-            super()._sync_weight()
+            super()._sync_weight()  # type: ignore[no-untyped-call]
         except Exception as error:  # TRL's client raises the base class.
             raise UserError(f"the weight sync failed ({error}): see the engine's log") from error
         # TRL's own counter moves before the weights do. Ours moves only here, after a sync that succeeded.

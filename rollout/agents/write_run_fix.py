@@ -70,6 +70,7 @@ def trial(prompt: str, code: str) -> str | None:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             timeout=RUN_SECONDS,
+            env={name: value for name, value in os.environ.items() if not name.startswith("OPENAI_")},
         )
     except subprocess.TimeoutExpired:
         return f"It was still running after {RUN_SECONDS} seconds."

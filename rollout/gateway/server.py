@@ -72,8 +72,7 @@ class Gateway:
     async def _chat(self, request: web.Request) -> web.Response:
         session, limits = request[_SESSION], self.limits
         chat = ChatRequest.parse(await request.read())
-        if session.turns_left <= 0:
-            session.end(limit="turns")
+        if not session.admit_call():
             raise Refusal(400, "turn_limit", f"the episode has used its {limits.turns} turns")
         prompt = self._prompt(session, chat)
         asked = chat.max_completion_tokens or chat.max_tokens or limits.tokens_per_turn
@@ -91,8 +90,7 @@ class Gateway:
         if session.is_over or request.transport is None or request.transport.is_closing():
             raise Refusal(400, "episode_over", "the episode ended during this call")
         turn = session.trace.add(prompt, sampled, policy.version)
-        cut_off = sampled.ids[-1] not in self._template.stop_ids
-        return chat.response(turn.reply, cut_off, len(prompt.ids), len(sampled.ids))
+        return chat.response(turn.reply, turn.cut_off, len(prompt.ids), len(sampled.ids))
 
     def _prompt(self, session: Session, chat: ChatRequest) -> Prompt:
         messages, window = [message.plain() for message in chat.messages], self.limits.window

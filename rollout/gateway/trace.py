@@ -44,7 +44,8 @@ class Trace:
 
     def add(self, prompt: Prompt, sampled: Sampled, version: int) -> Turn:
         reply = {"role": "assistant", "content": self._template.decode(sampled.ids)}
-        turn = Turn(prompt.parent, prompt.context_ids, sampled, version, prompt.messages, reply)
+        cut_off = sampled.ids[-1] not in self._template.stop_ids
+        turn = Turn(prompt.parent, prompt.context_ids, sampled, version, prompt.messages, reply, cut_off)
         self._turn_by_digest[_chain(prompt.digest, reply)] = len(self.turns)
         self.turns.append(turn)
         return turn

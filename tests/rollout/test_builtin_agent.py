@@ -24,6 +24,7 @@ def test_the_code_in_a_reply(reply, code):
         (">>> f(2)\n4", "def f(x): return x * x", None),
         (">>> f(3)\n9", "def f(x): return x + x", "f(3) returned 6, not 9"),
         (">>> f(3)\nTraceback (most recent call last):", "def f(x): raise ValueError", None),
+        ("Write f.", "import os; os.environ['OPENAI_API_KEY']", "KeyError: 'OPENAI_API_KEY'"),
         ("Write f.", "1 / 0", "ZeroDivisionError: division by zero"),
         ("Add two numbers.", "print(sum(map(int, input().split())))", None),
         ("Add two numbers.", "print(input()", "SyntaxError: '(' was never closed"),
@@ -31,5 +32,6 @@ def test_the_code_in_a_reply(reply, code):
 )
 def test_what_the_model_is_told(tmp_path, monkeypatch, prompt, code, fault):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_API_KEY", "the agent's own")
     (tmp_path / "solution.py").write_text(code)
     assert trial(prompt, code) == fault

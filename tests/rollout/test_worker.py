@@ -3,6 +3,7 @@ import contextlib
 import shlex
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from rewards.grader import Verdict
@@ -26,7 +27,7 @@ open("solution.py", "w").write(ask().strip("`").removeprefix("python"))
 
 
 def asks_then(python="", shell=""):
-    return CommandAgent(f"python3 -c {shlex.quote(ASK + python)}; {shell}")
+    return CommandAgent(f"python3 -c {shlex.quote(ASK + python)}\n{shell}")
 
 
 async def test_the_builtin_agent_writes_runs_and_fixes_in_one_sequence(rig, engine, sandboxes):
@@ -79,7 +80,7 @@ class _WithoutPython:
 
 @pytest.mark.parametrize("agents", [True, False], ids=["agent's sandbox", "grader's sandbox"])
 async def test_a_sandbox_with_no_interpreter_is_unscored_and_leaves_the_baseline(rig, engine, sandboxes, agents):
-    group = Group(0, 0, 0, 0)
+    group = Group(0, 0, 0)
     for source, reply in [(NoInterpreter(sandboxes, agents), RIGHT), *((sandboxes, r) for r in (RIGHT, RIGHT, WRONG))]:
         engine.script = lambda _, reply=reply: reply
         group.ended.append(await rig.run(source, turns=1))
@@ -136,6 +137,50 @@ async def test_an_engine_that_stalls_after_a_good_turn_leaves_the_episode_unscor
     assert "within 0.5 s" in episode.detail
 
 
+@pytest.mark.parametrize(
+    ("impatience", "reward"),
+    [("import socket; socket.setdefaulttimeout(1)", None), ("import signal; signal.alarm(1)", 0)],
+    ids=["its client times out", "it is killed"],
+)
+async def test_an_agent_that_ends_while_a_slow_engine_works(rig, engine, sandboxes, monkeypatch, impatience, reward):
+    monkeypatch.setattr("rollout.gateway.session.SHORTEST_CLIENT_TIMEOUT", 0.5)
+
+    def answer_once(prompt):
+        engine.delay = 60
+        return WRONG
+
+    engine.script = answer_once
+    episode = await rig.run(sandboxes, asks_then(f"{impatience}; ask()"))
+    assert episode.reward == reward
+    assert ("raise its client's timeout" in episode.detail) == (reward is None)
+
+
+async def test_an_agent_that_raises_after_the_policy_acted_is_graded(rig, engine, sandboxes):
+    class Raises:
+        async def run(self, sandbox, assignment):
+            await asks_then().run(sandbox, assignment)
+            raise RuntimeError("the context is full")
+
+    engine.script = lambda _: HALF_RIGHT
+    episode = await rig.run(sandboxes, Raises())
+    assert episode.reward == 0.5
+    assert "the context is full" in episode.stderr
+
+
+@pytest.mark.parametrize(("always_hangs", "reward"), [(False, 0), (True, None)])
+async def test_a_grader_that_hangs_blames_the_policy_only_if_it_works_untouched(rig, sandboxes, always_hangs, reward):
+    class Hangs:
+        async def collect(self, attempt):
+            return await attempt.sandbox.read("solution.py", 1000)
+
+        async def grade(self, work, sandboxes):
+            await asyncio.sleep(60 if work or always_hangs else 0)
+            return Verdict(0.5, "graded")
+
+    task = replace(square_task(), grader=Hangs())
+    assert (await rig.run(sandboxes, task=task, grading_timeout=1)).reward == reward
+
+
 async def test_a_cancelled_episode_is_stored_as_cancelled(rig, engine, sandboxes):
     engine.delay = 60
     running = asyncio.create_task(rig.run(sandboxes))
@@ -147,7 +192,7 @@ async def test_a_cancelled_episode_is_stored_as_cancelled(rig, engine, sandboxes
     assert [stored.status for stored in rig.store.episodes()] == ["cancelled"]
 
 
-@pytest.mark.parametrize(("score", "reward"), [(0.25, 0.25), (float("nan"), None)])
+@pytest.mark.parametrize(("score", "reward"), [(np.float32(0.25), 0.25), (float("nan"), None)])
 async def test_a_grader_can_use_the_live_sandbox_and_an_environments_result(rig, sandboxes, score, reward):
     class Environment:
         async def run(self, sandbox, assignment):
@@ -163,4 +208,5 @@ async def test_a_grader_can_use_the_live_sandbox_and_an_environments_result(rig,
             return Verdict(work, "verified")
 
     task = replace(square_task(), grader=Verifier(), reset_args={"score": score})
-    assert (await rig.run(sandboxes, Environment(), task)).reward == reward
+    ran = await rig.run(sandboxes, Environment(), task)
+    assert (ran.reward, type(ran.reward)) == (reward, type(reward))

@@ -1,6 +1,7 @@
 import dataclasses
 import importlib.metadata
 import sys
+from pathlib import Path
 
 import pytest
 from trl import AsyncGRPOConfig, ModelConfig
@@ -32,8 +33,16 @@ def test_flags_override_the_file_and_text_stays_text(tmp_path):
     flags = ["--agent", "command", "--agent_command", "echo a: b # c", "--max-steps=3", "--sandbox_paths", "/a", "/b"]
     config = from_bytes(tmp_path, PLAIN.encode(), *flags, "--use_peft", "--chat_template_kwargs", '{"think": false}')
     assert (config.agent_command, config.max_steps, len(config.sandbox_paths)) == ("echo a: b # c", 3, 2)
-    assert (config.trl["use_peft"], config.chat_template_kwargs) == (True, {"think": False})
+    assert (config.trl["use_peft"], config.chat_template_kwargs) == ("true", {"think": False})
     assert trl_arguments(config).learning_rate == 2e-5
+
+
+def test_values_as_people_write_them(tmp_path):
+    config = from_bytes(tmp_path, (PLAIN + "save_strategy: no\ntasks: ~/t.jsonl").encode(), "--sandbox_paths", "null")
+    assert (config.tasks, config.sandbox_paths) == (f"{Path.home()}/t.jsonl", [])
+    assert trl_arguments(config).save_strategy == "no"
+    with pytest.raises(UserError, match="max_steps is 'true'"):
+        from_bytes(tmp_path, PLAIN.encode(), "--max_steps")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -53,7 +62,8 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
         ("agent_command: x", "set agent to command"),
         ("weight_decay: lots", "weight.decay: invalid float"),
         ("optim: adamw_typo", "adamw_typo"),
-        ("lora_r: 8", "lora_r has no effect .*use_peft"),
+        ("lora_r: 8\nuse_peft: false", "lora_r has no effect .*use_peft to true"),
+        ("epsilon_high: 0.28", "set score_centering to false"),
     ],
 )
 def test_a_wrong_setting_is_named(tmp_path, extra, message):

@@ -35,7 +35,7 @@ async def serve(parent: Connection) -> None:
         store = stack.enter_context(contextlib.closing(Store(folder.store, write=True)))
         stack.callback(lambda: folder.write_summary(tally.summary()))
         stack.callback(asyncio.create_task(_send_counts(parent, tally)).cancel)
-        worker = Worker(gateway, sandboxes, agents, store)
+        worker = Worker(gateway, sandboxes, agents, store, config.grading_timeout)
         async with RolloutService(config, tasks, gateway, worker, store, tally) as service:
             await service.probe()
             while True:
@@ -81,6 +81,9 @@ def main() -> None:
         asyncio.run(serve(parent))
     except* UserError as errors:
         parent.send(("error", str(errors.exceptions[0])))
+    except* Exception as errors:
+        logging.exception("the rollout service failed")
+        parent.send(("error", f"the rollout service failed ({errors.exceptions[0]!r}): see logs/rollouts.log"))
     except* asyncio.CancelledError:
         pass
 

@@ -15,25 +15,26 @@ class Health:
         self.pause = 0.0
         """Seconds to leave between starting episodes."""
         self._outage_timeout = outage_timeout
-        self._failing_since: float | None = None
+        self._failing_for = self._last_end = 0.0
         self._recent = deque[str | None](maxlen=WINDOW)  # Each episode's reason, or None if it was scored.
 
     def observe(self, episode: Episode, now: float) -> None:
+        since_last, self._last_end = now - self._last_end, now
         if episode.status == "scored":
-            self.pause, self._failing_since = 0.0, None
+            self.pause = self._failing_for = 0.0
             self._recent.append(None)
             return
-        # One outage ends every episode in flight. It is judged by its length, and stops counting toward the share.
+        # Time in which no episode ran, as during an evaluation, is no outage.
+        self._failing_for += min(since_last, episode.seconds + self.pause)
+        # A long run of failures is an outage: it is judged by its length, and stops counting toward the share.
         if self.pause < _LONGEST_PAUSE:
             self._recent.append(episode.verdict.reason)
-        self.pause = min(2 * self.pause or _FIRST_PAUSE, _LONGEST_PAUSE)
-        if self._failing_since is None:
-            self._failing_since = now
-        if now - self._failing_since > self._outage_timeout:
+        elif self._failing_for > self._outage_timeout:
             raise UserError(
-                f"no episode has been scored for {now - self._failing_since:.0f} s ({describe(episode)}): "
+                f"no episode has been scored for {self._failing_for:.0f} s ({describe(episode)}): "
                 "fix that, or raise outage_timeout to wait longer"
             )
+        self.pause = min(2 * self.pause or _FIRST_PAUSE, _LONGEST_PAUSE)
         reasons = Counter(filter(None, self._recent))
         if reasons.total() > WINDOW * MAX_UNSCORED_SHARE:
             raise UserError(

@@ -1,11 +1,11 @@
 """Decides which episode starts next and which groups make a step. A state machine with no I/O.
 
-A step is whole groups. A group starts only if its place in the queue lets it be trained within `max_staleness`.
+A step is whole groups, in the order in which they started. A group starts only if its place in the queue lets it be
+trained within `max_staleness`. So no episode is dropped for being slow, which would teach the model to be brief.
 """
 
 import random
 import statistics
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import cast
@@ -22,7 +22,6 @@ class Group:
     group_id: int
     task_index: int
     seed: int
-    version: int
     started: int = 0
     ended: list[Episode] = field(default_factory=list)
 
@@ -46,7 +45,7 @@ class Scheduler:
     def __init__(self, task_count: int, config: Config) -> None:
         self.steps_taken = 0
         self.set_aside: set[int] = set()
-        self.dropped = Counter[str]()
+        self.flat_groups = 0
         self._task_count, self._config = task_count, config
         self._rng = random.Random(config.seed)
         self._order = self._shuffled_epochs()
@@ -60,7 +59,7 @@ class Scheduler:
             trained_at = self.steps_taken + len(self._queue) // self._config.groups_per_step
             if trained_at - version > self._config.max_staleness or trained_at >= self._config.max_steps:
                 return None
-            self._queue.append(Group(self._groups_started, next(self._order), self._rng.getrandbits(31), version))
+            self._queue.append(Group(self._groups_started, next(self._order), self._rng.getrandbits(31)))
             self._groups_started += 1
         self._queue[-1].started += 1
         return self._queue[-1]
@@ -81,35 +80,22 @@ class Scheduler:
             self._strike(group)
 
     def take_step(self, version: int) -> list[list[Episode]] | None:
-        """The next step's groups, or None until there are enough."""
-        oldest_allowed = version - self._config.max_staleness
-        complete = []
-        for group in list(self._queue):
-            if not self._is_complete(group):
-                if group.version <= oldest_allowed:
-                    return None  # Its last chance: dropping slow episodes would teach the model to be brief.
-                continue
-            fresh = [episode for episode in group.scored if episode.oldest_version >= oldest_allowed]
-            if _can_teach(fresh):
-                complete.append((group, fresh))
-            else:
-                self._queue.remove(group)
-                self.dropped["stale_episodes"] += len(group.scored)
-        if len(complete) < self._config.groups_per_step:
+        """The oldest groups, or None until they are complete."""
+        groups = self._queue[: self._config.groups_per_step]
+        if sum(map(self._is_complete, groups)) < self._config.groups_per_step:
             return None
-        taken = complete[: self._config.groups_per_step]
-        for group, fresh in taken:
-            self._queue.remove(group)
-            self.dropped["stale_episodes"] += len(group.scored) - len(fresh)
+        del self._queue[: len(groups)]
         self.steps_taken += 1
-        return [fresh for _, fresh in taken]
+        oldest = min(episode.oldest_version for group in groups for episode in group.scored)
+        assert version - oldest <= self._config.max_staleness, "a group only ever moves up the queue"
+        return [group.scored for group in groups]
 
     def _is_complete(self, group: Group) -> bool:
         return len(group.ended) == self._config.num_generations
 
     def _drop_flat(self, group: Group) -> None:
         self._queue.remove(group)
-        self.dropped["flat_groups"] += 1
+        self.flat_groups += 1
         self._flat_in_a_row += 1
         if self._flat_in_a_row >= self._config.max_flat_groups:
             last = group.scored[-1]

@@ -80,14 +80,12 @@ class RolloutService:
 
     async def next_step(self) -> Step:
         while (groups := self._scheduler.take_step(self._version)) is None:
-            self._notify()  # Dropping a stale group frees a place.
             await self._changed.wait()
         self._notify()
         step = build_step(groups, self._version, self._config.scale_rewards == "group")
         self._in_training = {sample.episode_id: sample.advantage for sample in step.samples}
         step.metrics.update(self._tally.take_metrics())
-        for kind in ("flat_groups", "stale_episodes"):
-            step.metrics[f"rollout/dropped_{kind}"] = self._scheduler.dropped.pop(kind, 0)
+        step.metrics["rollout/dropped_flat_groups"], self._scheduler.flat_groups = self._scheduler.flat_groups, 0
         step.metrics["rollout/tasks_set_aside"] = len(self._scheduler.set_aside)
         return step
 

@@ -79,6 +79,9 @@ async def gateway(config: Config, endpoint: Endpoint) -> AsyncIterator[Gateway]:
         template = await asyncio.to_thread(
             load_template, config.model_name_or_path, config.chat_template_kwargs, **config.hub_options
         )
+    except (OSError, ValueError) as error:
+        problem = str(error).partition("\n")[0]
+        raise UserError(f"{config.model_name_or_path} has no usable tokenizer ({problem}): add its files") from error
     except TemplateError as error:
         raise UserError(f"{config.model_name_or_path} cannot chat ({error}): use an instruction-tuned model") from error
     sampling = Sampling(config.temperature, config.num_sampler_logprobs)

@@ -28,6 +28,11 @@ def build_step(groups: list[list[Episode]], version: int, scale_rewards: bool = 
         for episode, advantage in zip(group, advantages(group, scale_rewards), strict=True)
         for sequence in episode.sequences()
     ]
-    staleness = [version - episode.oldest_version for group in groups for episode in group]
-    metrics = {"sample/staleness_mean": statistics.fmean(staleness), "sample/staleness_max": max(staleness)}
+    episodes = [episode for group in groups for episode in group]
+    staleness = [version - episode.oldest_version for episode in episodes]
+    metrics = {
+        "reward_trained": statistics.fmean(episode.reward or 0.0 for episode in episodes),
+        "sample/staleness_mean": statistics.fmean(staleness),
+        "sample/staleness_max": max(staleness),
+    }
     return Step(samples, metrics)

@@ -36,6 +36,7 @@ class Tally:
                 "rollout/turns_mean": len(episode.turns),
                 "rollout/duration_s": episode.seconds,
                 "rollout/hit_limit_frac": episode.limit is not None,
+                "completions/clipped_ratio": statistics.fmean(turn.cut_off for turn in episode.turns),
                 "completions/mean_length": sum(len(turn.sampled.ids) for turn in episode.turns),
             }
         for name, value in values.items():

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 
 import aiohttp
 import openai
@@ -113,7 +114,21 @@ async def test_parallel_calls_cannot_pass_the_turn_limit(rig, engine):
     gateway, engine.delay = await rig.gateway(turns=2), 0.5
     with gateway.session() as session:
         await asyncio.gather(*(chat(gateway, session) for _ in range(5)), return_exceptions=True)
-    assert (len(engine.calls), session.limit, session.engine_fault) == (2, "turns", None)
+        assert (len(engine.calls), len(session.trace.turns), session.is_over) == (2, 2, False)
+        with pytest.raises(openai.BadRequestError):
+            await chat(gateway, session)
+    assert session.limit == "turns"
+
+
+@pytest.mark.parametrize(("patience", "engine_to_blame"), [(0.05, True), (30, False)])
+async def test_an_agent_that_keeps_hanging_up_is_ended(rig, engine, monkeypatch, patience, engine_to_blame):
+    monkeypatch.setattr("rollout.gateway.session.SHORTEST_CLIENT_TIMEOUT", patience)
+    gateway, engine.delay = await rig.gateway(), 60
+    with gateway.session() as session, pytest.raises(openai.AuthenticationError):
+        for _ in range(30):
+            with contextlib.suppress(openai.APITimeoutError):
+                await chat(gateway, session, timeout=0.2)
+    assert (session.limit, session.waited_in_vain) == ("hang_ups", engine_to_blame)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Nothing is left behind, however the owner ends."""
 
 import asyncio
+import contextlib
 import os
+import random
 import signal
 import sys
 import tempfile
@@ -74,6 +76,26 @@ async def test_a_killed_keeper_is_an_error_and_its_programs_end(sandbox):
     with pytest.raises(SandboxError):
         await process.wait()
     await eventually(lambda: not alive(program))
+
+
+async def test_sigterm_to_every_process_while_sandboxes_open_hangs_nothing(make_sandboxes):
+    async def keep_opening():
+        while True:
+            with contextlib.suppress(SandboxError):
+                async with sandboxes.open(SandboxSpec()) as sandbox:
+                    await (await sandbox.start(["true"])).wait()
+
+    others, rng = set(psutil.Process().children(recursive=True)), random.Random(0)
+    async with make_sandboxes() as sandboxes:
+        for _ in range(25):
+            episodes = [asyncio.create_task(keep_opening()) for _ in range(6)]
+            await asyncio.sleep(rng.uniform(0, 0.05))
+            for process in set(psutil.Process().children(recursive=True)) - others:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.terminate()
+            for episode in episodes:
+                episode.cancel()
+            assert not (await asyncio.wait(episodes, timeout=20))[1]
 
 
 async def test_cancellation_at_any_await_leaks_nothing(make_sandboxes, public_path, monkeypatch):

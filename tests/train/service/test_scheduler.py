@@ -42,16 +42,14 @@ def test_unscored_episodes_and_flat_groups_reach_no_step():
     assert [[e.reward for e in group] for group in plan.take_step(0)] == [[1, 0]]
 
 
-def test_a_step_waits_for_a_slow_group_that_would_go_stale():
+def test_a_step_waits_for_a_slow_group():
     plan = scheduler(max_staleness=1)
     slow = [plan.start_episode(0), plan.start_episode(0)]
     run_group(plan, [0, 1])
-    assert plan.take_step(0)
-    run_group(plan, [0, 1], version=1)
-    assert plan.take_step(1) is None
+    assert plan.take_step(0) is None
     for group, reward in zip(slow, [0.25, 0.75], strict=True):
         plan.end_episode(group, episode(reward))
-    assert [e.reward for e in plan.take_step(1)[0]] == [0.25, 0.75]
+    assert [e.reward for e in plan.take_step(0)[0]] == [0.25, 0.75]
 
 
 def test_a_run_with_nothing_to_learn_stops():
@@ -95,13 +93,19 @@ def test_any_interleaving_gives_whole_fresh_groups_and_never_stalls(seed):
 
 
 def test_a_long_outage_stops_the_run_with_its_cause():
+    health, now = Health(outage_timeout=120), 1000
+    with pytest.raises(UserError, match=r"for 12[01] s .*it broke"):
+        while now < 1125:
+            health.observe(episode(None), now)
+            now += health.pause
+
+
+def test_failures_on_either_side_of_a_long_evaluation_are_no_outage():
     health = Health(outage_timeout=120)
-    for second in range(121):
-        for _ in range(10):
-            health.observe(episode(None), second)
-    assert health.pause >= 1
-    with pytest.raises(UserError, match=r"for 121 s .*it broke"):
-        health.observe(episode(None), 121)
+    for now in [1000] * 12 + [5000] * 12:
+        health.observe(episode(None), now)
+    health.observe(episode(1), 5001)
+    assert health.pause == 0
 
 
 @pytest.mark.parametrize(("share", "stops"), [(0.3, False), (0.7, True)])

@@ -1,7 +1,7 @@
 """Loads the embedded engine's model, at the start and at each sync."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from safetensors.torch import load_file
@@ -25,7 +25,6 @@ def load_model(name: str, dtype: torch.dtype, **hub_options: Any) -> PreTrainedM
 def with_weights(model: PreTrainedModel, path: Path) -> PreTrainedModel:
     """A new model, so that a failed update leaves the old one whole."""
     model_class: Any = type(model)
-    updated: PreTrainedModel
     updated, report = model_class.from_pretrained(
         None,
         config=model.config,
@@ -37,7 +36,7 @@ def with_weights(model: PreTrainedModel, path: Path) -> PreTrainedModel:
     )
     if report["missing_keys"]:
         raise ValueError(f"the update lacks {sorted(report['missing_keys'])[:3]}")
-    return updated
+    return cast(PreTrainedModel, updated)
 
 
 def _device() -> str:

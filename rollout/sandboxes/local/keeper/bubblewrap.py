@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import signal
 import socket
 import time
@@ -14,7 +15,7 @@ from .filters import filter_for
 from .identity import drop_privileges
 from .linux import syscall
 from .plan import MB, MIN_FILE_BYTES, Plan
-from .processes import kill, list_proc
+from .processes import kill, kill_descendants, list_proc, reap
 
 _WRITABLE = ("/sandbox", "/tmp", "/dev/shm")
 _REMOUNT_NOSUID_NODEV = 32 | 2 | 4
@@ -92,17 +93,20 @@ def _start_holder(plan: Plan, uid: int | None) -> tuple[socket.socket, int]:
     argv = [plan.bwrap, "--info-fd", "3", "--dir", "/etc", "--file", "4", "/etc/passwd", *_arguments(plan), *_HOLDER]
     sources = [theirs.fileno()] * 3 + [info_end, passwd]
     actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(sources)]
-    os.posix_spawn(plan.bwrap, argv, {"PATH": "/usr/bin:/bin"}, file_actions=actions)
+    bwrap = os.pidfd_open(os.posix_spawn(plan.bwrap, argv, {"PATH": "/usr/bin:/bin"}, file_actions=actions))
     theirs.close()
     os.close(info_end)
     os.close(passwd)
     with suppress(ConnectionError):
         ours.send(b"\0")
+    if ours not in select.select([ours, bwrap], [], [])[0]:
+        kill_descendants(lambda: list(reap()))  # Killed during set-up, it leaves a child that waits for it forever.
+    os.close(bwrap)
     if (echo := ours.recv(4096)) != b"\0":
         with suppress(ConnectionError):
             while more := ours.recv(4096):
                 echo += more
-        raise OSError(echo.decode(errors="replace").strip())
+        raise OSError(echo.decode(errors="replace").strip() or "bwrap was killed")
     with os.fdopen(info) as report:
         fields = report.read().replace(",", " ").split()
     return ours, int(fields[fields.index('"child-pid":') + 1])

@@ -21,7 +21,7 @@ learning_rate: 4.0e-5
 
 # Small micro-batches keep memory low without recomputing activations.
 token_budget: 512
-max_concurrent_rollouts: 40
+max_concurrent_rollouts: 32
 activation_checkpointing: false
 
 save_total_limit: 1

@@ -23,6 +23,7 @@ import torch
 from accelerate.utils import broadcast_object_list
 from datasets import Dataset
 from trl.trainer import async_grpo_trainer as trl_module
+from trl.trainer import utils as trl_utils
 from trl.trainer.async_grpo_config import AsyncGRPOConfig
 from trl.trainer.async_grpo_trainer import AsyncGRPOTrainer, DataCollatorForRollout, TreeRow
 from trl.trainer.utils import disable_dropout_in_model, get_peak_flops_per_device
@@ -62,6 +63,9 @@ class StepFedTrainer(AsyncGRPOTrainer):
         # FlashAttention takes half precision on a GPU, and nothing else.
         fused = self.accelerator.device.type == "cuda" and self.compute_dtype != "float32"
         trl_module._flash_attn = _kernel_or_plain_attention if fused else lambda fa4: attention  # type: ignore[assignment]
+        if self.accelerator.device.type == "cpu":
+            # Without Triton the head keeps several copies of each vocabulary chunk: 0.5 GB at TRL's size.
+            trl_utils._CHUNKED_LOGPROB_CHUNK_SIZE = 2048
         # The main process alone asked the engine, and chose the folder.
         args.token_budget, args.output_dir = broadcast_object_list([args.token_budget, args.output_dir])
         # transformers also steps the optimiser after this many micro-batches. Only the end of our step may.

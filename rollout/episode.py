@@ -15,11 +15,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from rewards.grader import Verdict
 
 Message = dict[str, Any]
+Tool = dict[str, Any]
+MAX_NESTING, _JSON_NESTING = 64, 254
 Ids = NDArray[np.int32]
 Floats = NDArray[np.float32]
 Purpose = Literal["train", "eval", "probe"]
@@ -47,6 +50,8 @@ class Turn:
     reply: Message
     cut_off: bool = False
     """The reply ran out of tokens before the model ended it."""
+    tools: list[Tool] = field(default_factory=list)
+    """Set on a history's first turn alone, as they cannot change within one."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +115,16 @@ class Episode:
             sequences.append(_sequence([(self.turns[index], index not in trained) for index in path]))
             trained.update(path)
         return sequences
+
+
+def check_storable(value: Any) -> None:
+    """Raise ValueError for what a record cannot hold: deep nesting, a huge integer or half a surrogate pair."""
+    for _ in range(_JSON_NESTING - MAX_NESTING):
+        value = [value]
+    try:
+        orjson.dumps(value)
+    except TypeError as error:
+        raise ValueError(str(error)) from error
 
 
 def path_to(turns: Sequence[Turn], index: int | None) -> list[int]:

@@ -60,6 +60,7 @@ class ScriptedEngine:
         self.tokenizer = tokenizer
         self.script = lambda prompt: RIGHT
         self.tamper = lambda answer: None
+        self.model = SMALL_MODEL
         self.delay, self.window, self.logprobs_mode = 0, 4096, "processed_logprobs"
         self.calls, self.sampled, self.paths, self.cancelled = [], [], [], 0
 
@@ -79,9 +80,14 @@ class ScriptedEngine:
     async def _handle(self, request):
         self.paths.append(request.path)
         if request.path == "/v1/models":
-            return web.json_response({"data": [{"id": SMALL_MODEL, "max_model_len": self.window}]})
+            return web.json_response({"data": [{"id": self.model, "max_model_len": self.window}]})
         if request.path != "/v1/completions":
-            return web.json_response({"vllm_config": {"model_config": {"logprobs_mode": self.logprobs_mode}}})
+            config = {
+                "model_config": {"logprobs_mode": self.logprobs_mode},
+                "lora_config": {"max_lora_rank": 16, "max_loras": 8},
+                "parallel_config": {"data_parallel_size": 1},
+            }
+            return web.json_response({"vllm_config": config})
         call = await request.json()
         self.calls.append(call)
         try:
@@ -111,14 +117,14 @@ class Rig:
     """Builds a real gateway, store and worker on a scripted engine."""
 
     def __init__(self, stack, engine, template, folder):
-        self._stack, self.engine, self.template = stack, engine, template
+        self.stack, self.engine, self.template = stack, engine, template
         self.store = stack.enter_context(contextlib.closing(Store(folder / "episodes.sqlite", write=True)))
 
     async def gateway(self, turns=4, tokens_per_turn=64, window=1024, seconds=30, engine_timeout=30):
         client = EngineClient(Endpoint(self.engine.url), Sampling(0.6, 2), engine_timeout)
-        self._stack.push_async_callback(client.aclose)
+        self.stack.push_async_callback(client.aclose)
         limits = EpisodeLimits(turns, tokens_per_turn, window, seconds)
-        return await self._stack.enter_async_context(Gateway(client, self.template, limits, Policy(0, SMALL_MODEL)))
+        return await self.stack.enter_async_context(Gateway(client, self.template, limits, Policy(0, SMALL_MODEL)))
 
     async def run(self, sandboxes, agent=None, task=None, grading_timeout=60, **limits):
         gateway = await self.gateway(**limits)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rollout.episode import Ids, Message
+from rollout.episode import Ids, Message, Tool, Turn
+from rollout.gateway.replies import ReplyReader
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -29,41 +30,50 @@ class ChatTemplate:
         controls = {i: t.content for i, t in added.items() if t.special or re.fullmatch(r"<.+>", t.content)}
         self._control = _any_of(controls.values())
         # A model may end its turn with a token that its config does not list.
-        closing = self._render([{"role": "user", "content": "?"}, {"role": "assistant", "content": _REPLY}], False)
+        closing = self._render([{"role": "user", "content": "?"}, {"role": "assistant", "content": _REPLY}], [], False)
         turn_ends = [i for i in self._encode(closing.rpartition(_REPLY)[2]).tolist() if i in controls][:1]
         self.stop_ids = sorted({*eos_ids, tokenizer.eos_token_id, *turn_ends} - {None})
         self._stop = _any_of(controls[i] for i in self.stop_ids if i in controls)
+        self.replies = ReplyReader(tokenizer, self.stop_ids)
 
-    def encode(self, messages: list[Message]) -> Ids:
-        return self._encode(self._render(self._defuse(messages)))
+    def encode(self, messages: list[Message], tools: list[Tool]) -> Ids:
+        return self._encode(self._render(self._defuse(messages), self._defuse(tools)))
 
-    def encode_after(self, messages: list[Message], known: int, last_sampled: int) -> Ids | None:
-        """The ids that follow a sampled reply, which is `messages[known - 1]`. None if the template has no such cut."""
+    def encode_after(self, messages: list[Message], tools: list[Tool], known: int, history: list[Turn]) -> Ids | None:
+        """The ids that follow `history`, whose last reply is `messages[known - 1]`.
+
+        None if the model would not be shown that history as it was sampled, because reasoning has been dropped.
+        """
         messages = self._defuse(messages)
-        messages[known - 1]["content"] = _REPLY
-        after = self._render(messages).partition(_REPLY)[2]
+        reply = messages[known - 1]
+        reply["content"] = _REPLY
+        for call in reply.get("tool_calls", [])[:1]:  # Some templates show no text beside a call.
+            call["function"]["arguments"] = {_REPLY: 0}
+        before, _, after = self._render(messages, self._defuse(tools)).partition(_REPLY)
+        position = 0
+        for turn in history:
+            position = before.find(self._defuse(turn.reply.get("reasoning_content", "").strip()), position)
+            if position < 0:
+                return None
         turn_end = self._stop.search(after)
         if turn_end is None:
             return None
         ids = self._encode(after[turn_end.start() :])
-        return ids[1:] if ids[0] == last_sampled else ids
+        return ids[1:] if ids[0] == history[-1].sampled.ids[-1] else ids
 
-    def decode(self, ids: Ids) -> str:
-        body = ids[:-1] if ids[-1] in self.stop_ids else ids
-        return str(self._tokenizer.decode(body.tolist(), skip_special_tokens=True, clean_up_tokenization_spaces=False))
+    def _defuse(self, value: Any) -> Any:
+        """A copy with a seam cut into text that spells a control token. The sides are encoded apart, so it is text."""
+        if isinstance(value, str):
+            return self._control.sub(lambda match: match[0][0] + _SEAM + match[0][1:], value)
+        if isinstance(value, dict):
+            return {self._defuse(key): self._defuse(item) for key, item in value.items()}
+        return [self._defuse(item) for item in value] if isinstance(value, list) else value
 
-    def _defuse(self, messages: list[Message]) -> list[Message]:
-        """Cut a seam into text that spells a control token. The two sides are encoded apart, so it stays text."""
-        return [
-            message | {"content": self._control.sub(lambda m: m[0][0] + _SEAM + m[0][1:], message["content"])}
-            for message in messages
-        ]
-
-    def _render(self, messages: list[Message], add_generation_prompt: bool = True) -> str:
+    def _render(self, messages: list[Message], tools: list[Any], open_a_reply: bool = True) -> str:
         try:
             return str(
                 self._tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=add_generation_prompt, **self._options
+                    messages, tools or None, tokenize=False, add_generation_prompt=open_a_reply, **self._options
                 )
             )
         except Exception as error:  # A template is a program, and may raise anything.

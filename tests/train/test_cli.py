@@ -1,11 +1,12 @@
 import asyncio
+import itertools
 import json
 import subprocess
 import sys
 
 import pytest
 
-from tests.support import HALF_RIGHT, RIGHT, Command
+from tests.support import HALF_RIGHT, RIGHT, WRONG, Command
 
 TASK = {"task_id": "square", "prompt": "Write square(x).", "tests": ["assert square(2) == 4", "assert square(3) == 9"]}
 
@@ -93,6 +94,16 @@ async def test_a_prompt_past_the_engines_window_is_reported_with_both_numbers(lo
 async def test_a_server_with_raw_logprobs_is_refused(longrein, engine):
     engine.logprobs_mode = "raw_logprobs"
     assert_one_line_error(await longrein("train", "--temperature=0.6"), "--logprobs-mode processed_logprobs")
+
+
+async def test_a_server_whose_logprobs_are_not_the_models_stops_the_run(longrein, engine, tiny_model):
+    replies = itertools.cycle([RIGHT, WRONG])
+    engine.model, engine.script = str(tiny_model), lambda _: next(replies)
+    flags = [f"--model_name_or_path={tiny_model}", "--eval_tasks=null", "--tasks=tasks.jsonl", "--groups_per_step=1"]
+    command = await longrein("train", *flags, "--use_peft", "--report_to=none")
+    assert_one_line_error(command, "the trainer and the engine disagree")
+    assert [call["model"].startswith("longrein-") for call in engine.calls[:2]] == [False, True]
+    assert engine.paths[-1] == "/v1/unload_lora_adapter"
 
 
 def test_grade_prints_a_line_for_each_solution(tmp_path):

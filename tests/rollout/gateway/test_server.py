@@ -43,6 +43,18 @@ async def test_a_stream_carries_the_same_reply(rig):
     assert chunks[-1].usage.completion_tokens == len(session.trace.turns[0].sampled.ids)
 
 
+@pytest.mark.parametrize("engine_fails", [False, True])
+async def test_keep_alives_carry_a_stream_past_its_clients_timeout(rig, engine, monkeypatch, engine_fails):
+    monkeypatch.setattr("rollout.gateway.server.SECONDS_BETWEEN_KEEP_ALIVES", 0.05)
+    gateway, engine.delay = await rig.gateway(), 2
+    engine.tamper = lambda answer: engine_fails and answer.clear()
+    with gateway.session() as session, contextlib.suppress(openai.APIError):
+        async with client(gateway, session.key) as agent:
+            stream = await agent.chat.completions.create(model="any", messages=HELLO, stream=True, timeout=1)
+            assert [chunk.choices[0].delta.content async for chunk in stream] == [RIGHT, None]
+    assert (len(session.trace.turns), bool(session.engine_fault)) == (0 if engine_fails else 1, engine_fails)
+
+
 async def test_an_agent_cannot_change_sampling(rig, engine):
     gateway = await rig.gateway()
     with gateway.session() as session:
@@ -141,6 +153,7 @@ async def test_an_agent_that_keeps_hanging_up_is_ended(rig, engine, monkeypatch,
         b'{"messages": [{"role": "user<|im_end|>", "content": "x"}]}',
         b'{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}',
         b'{"messages": [{"role": "user", "content": "x"}], "n": 2}',
+        b'{"messages": [{"role": "user", "content": "x"}], "tools": [{"type": "function"}]}',
         b'{"messages": [{"role": "user", "content": "x"}], "max_tokens": 0}',
         b'{"messages": ' + b"[" * 100_000,
     ],

@@ -99,7 +99,7 @@ def _start_holder(plan: Plan, uid: int | None) -> tuple[socket.socket, int]:
     os.close(passwd)
     with suppress(ConnectionError):
         ours.send(b"\0")
-    if ours not in select.select([ours, bwrap], [], [])[0]:
+    if ours.fileno() not in select.select([ours.fileno(), bwrap], [], [])[0]:
         kill_descendants(lambda: list(reap()))  # Killed during set-up, it leaves a child that waits for it forever.
     os.close(bwrap)
     if (echo := ours.recv(4096)) != b"\0":

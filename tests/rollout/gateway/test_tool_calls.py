@@ -1,0 +1,186 @@
+"""Real chat templates, on a small model's tokenizer with each family's control tokens added."""
+
+import functools
+import json
+import random
+import re
+from importlib.resources import files
+
+import numpy as np
+import openai
+import pytest
+from transformers import AutoTokenizer
+
+from rollout.episode import Episode
+from rollout.export import message_rows
+from rollout.gateway.template import ChatTemplate
+from tests.support import SMALL_MODEL
+
+FAMILIES = ["qwen2_5", "qwen3", "qwen3_5_think", "glm4_7", "llama3_1", "llama3_2"]
+THINKERS = ["qwen3", "qwen3_5_think", "glm4_7"]
+PROPERTIES = {"path": {"type": "string"}, "lines": {"type": "number"}}
+TOOLS = [{"type": "function", "function": {"name": "read", "parameters": {"type": "object", "properties": PROPERTIES}}}]
+USER = {"role": "user", "content": "Look at the file."}
+
+
+@functools.cache
+def model_of(family):
+    tokenizer = AutoTokenizer.from_pretrained(SMALL_MODEL)
+    text = tokenizer.chat_template = (files("trl") / "chat_templates" / f"{family}.jinja").read_text()
+    tokenizer.add_tokens(sorted(set(re.findall(r"<\|\w+\|>", text))), special_tokens=True)
+    tokenizer.add_tokens(sorted(set(re.findall(r"</?(?:think|tool_call|tool_response|arg_key|arg_value)>", text))))
+    ends = {"gl": ["<|user|>", "<|observation|>"], "ll": ["<|eot_id|>"], "qw": ["<|im_end|>"]}[family[:2]]
+    tokenizer.eos_token = ends[0]
+    return tokenizer, ChatTemplate(tokenizer, tokenizer.convert_tokens_to_ids(ends))
+
+
+def as_the_model_writes(family, thought, arguments=None):
+    """A reply in the family's own markup, taken from its template."""
+    tokenizer, _ = model_of(family)
+    reply = {"role": "assistant", "content": "" if arguments else "All done.", "reasoning_content": thought}
+    if arguments:
+        reply["tool_calls"] = [{"type": "function", "function": {"name": "read", "arguments": arguments}}]
+    render = functools.partial(tokenizer.apply_chat_template, tools=TOOLS, tokenize=False)
+    text = render([USER, reply]).removeprefix(render([USER], add_generation_prompt=True)).rstrip("\n")
+    return text + ("<|observation|>" if arguments else "<|user|>") if family == "glm4_7" else text
+
+
+class Agent:
+    """Talks through OpenAI's client, and sends replies back with their JSON spelt another way."""
+
+    def __init__(self, family, engine, gateway, session):
+        self.tokenizer, self.engine = model_of(family)[0], engine
+        self.client = openai.AsyncOpenAI(base_url=gateway.url, api_key=session.key, max_retries=0)
+        self.messages = [USER]
+
+    async def ask(self, sampled, stream=False):
+        self.engine.script = lambda _: self.tokenizer.encode(sampled) if isinstance(sampled, str) else sampled
+        answer = await self.client.chat.completions.create(
+            model="m", messages=self.messages, tools=TOOLS, stream=stream
+        )
+        if stream:
+            reply, _ = [chunk.choices[0].delta async for chunk in answer]
+        else:
+            reply = answer.choices[0].message
+        message = reply.model_dump(exclude_none=True)
+        for call in message.get("tool_calls", []):
+            arguments = json.loads(call["function"]["arguments"], parse_float=lambda text: round(float(text)))
+            call["function"]["arguments"] = json.dumps(dict(reversed(arguments.items())), indent=1)
+        self.messages = [*self.messages, message]
+        return message
+
+    def tell(self, role, text):
+        self.messages = [*self.messages, {"role": role, "content": text}]
+
+
+@pytest.fixture
+async def start(rig, engine):
+    clients = []
+
+    async def start(family):
+        engine.tokenizer, rig.template = model_of(family)
+        gateway = await rig.gateway(turns=50, tokens_per_turn=400, window=16_000)
+        session = rig.stack.enter_context(gateway.session())
+        clients.append(agent := Agent(family, engine, gateway, session))
+        return agent, Episode("task", "train", 0, status="scored", turns=session.trace.turns)
+
+    yield start
+    for agent in clients:
+        await agent.client.close()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+async def test_a_tool_loop_is_one_sequence_of_the_templates_own_tokens(start, engine, family):
+    agent, episode = await start(family)
+    for index in range(3):
+        arguments = {"path": f"a/{index}.py", "lines": 2.0}
+        reply = await agent.ask(as_the_model_writes(family, f"Thought {index}.", arguments), stream=index == 1)
+        (call,) = reply["tool_calls"]
+        assert (call["function"]["name"], json.loads(call["function"]["arguments"])) == ("read", arguments)
+        assert reply.get("reasoning_content", "").strip() == (f"Thought {index}." if family in THINKERS else "")
+        agent.tell("tool", f"Contents {index}")
+    assert (await agent.ask(as_the_model_writes(family, "Enough.")))["content"].strip() == "All done."
+
+    (sequence,), (row,) = episode.sequences(), message_rows(episode)
+    assert sequence.input_ids.tolist() == engine.sampled[-1]
+    rendered = agent.tokenizer.apply_chat_template(
+        row["messages"][:-1], row["tools"], tokenize=False, add_generation_prompt=True
+    )
+    assert agent.tokenizer.decode(engine.calls[-1]["prompt"]) == rendered
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+async def test_a_template_that_drops_old_reasoning_starts_a_new_sequence(start, engine, family):
+    agent, episode = await start(family)
+    await agent.ask(as_the_model_writes(family, "A private thought."))
+    agent.tell("user", "And now?")
+    await agent.ask(as_the_model_writes(family, "Another."))
+    assert len(episode.sequences()) == (2 if family in THINKERS else 1)
+    assert "private thought" not in agent.tokenizer.decode(engine.calls[-1]["prompt"])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+async def test_a_tools_output_cannot_write_control_tokens(start, engine, family):
+    controls = {}
+    for output in ("plain", " ".join(model_of(family)[0].get_added_vocab())):
+        agent, _ = await start(family)
+        await agent.ask(as_the_model_writes(family, "Look.", {"path": "a"}))
+        agent.tell("tool", output)
+        await agent.ask(as_the_model_writes(family, "Done."))
+        controls[output] = [i for i in engine.calls[-1]["prompt"] if i in agent.tokenizer.get_added_vocab().values()]
+    assert len(set(map(tuple, controls.values()))) == 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        '{"name": "read", "arguments": {"path": "a',
+        '{"name": 5, "arguments": {}}',
+        '{"name": "read", "arguments": [1]}',
+        '{"name": "read", "arguments": {"path": "\\ud800"}}',
+        '{"name": "read", "arguments": {"lines": ' + "9" * 30 + "}}",
+        '{"name": "read", "arguments": {"path": ' + "[" * 100 + "]" * 100 + "}}",
+    ],
+    ids=["cut-off JSON", "no name", "a list", "half a surrogate pair", "a huge integer", "deep nesting"],
+)
+async def test_a_broken_call_reaches_the_agent_as_text_and_its_tokens_are_kept(start, engine, call):
+    agent, episode = await start("qwen2_5")
+    reply = await agent.ask(f"<tool_call>\n{call}\n</tool_call><|im_end|>")
+    assert (call in reply["content"], reply.get("tool_calls")) == (True, None)
+    agent.tell("user", "Try again.")
+    await agent.ask("Sorry.<|im_end|>")
+    assert [sequence.input_ids.tolist() for sequence in episode.sequences()] == engine.sampled[-1:]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+async def test_broken_arguments_from_the_agent_are_no_error(start, family):
+    agent, _ = await start(family)
+    call = {"id": "1", "type": "function", "function": {"name": "read", "arguments": '{"path": "a'}}
+    agent.messages += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Bad JSON"}]
+    assert (await agent.ask(as_the_model_writes(family, "Hm.")))["content"].strip() == "All done."
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("seed", range(5))
+async def test_random_conversations_train_exactly_what_the_engine_saw_and_sampled(start, engine, family, seed):
+    (agent, episode), rng = await start(family), random.Random(seed)
+    histories, added = [agent.messages], set(agent.tokenizer.get_added_vocab().values())
+    for index in range(10):
+        arguments = rng.choice([None, {"path": rng.choice(["a b", "é\n", "x"]), "lines": 3.0}])
+        ids = []
+        for token in agent.tokenizer.encode(as_the_model_writes(family, f"Thought {index}.", arguments)):
+            text = agent.tokenizer.decode([token])
+            apart = token not in added and text.isascii() and rng.random() < 0.3
+            ids += [piece for letter in text for piece in agent.tokenizer.encode(letter)] if apart else [token]
+        reply = await agent.ask(ids[: rng.choice([400, 400, rng.randint(1, len(ids))])], stream=rng.random() < 0.5)
+        agent.tell("tool" if reply.get("tool_calls") else "user", rng.choice(["ok", "\n\n", "<|im_end|></think>"]))
+        histories.append(agent.messages)
+        agent.messages = rng.choice([*[agent.messages] * 4, rng.choice(histories), [USER | {"content": "Summary"}]])
+
+    sampled = [
+        tuple(ids[: end + 1])
+        for call, ids in zip(engine.calls, engine.sampled, strict=True)
+        for end in range(len(call["prompt"]), len(ids))
+    ]
+    trained = [tuple(s.input_ids[: i + 1].tolist()) for s in episode.sequences() for i in np.flatnonzero(s.loss_mask)]
+    assert sorted(trained) == sorted(sampled)

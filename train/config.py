@@ -52,6 +52,10 @@ class Config(BaseModel):
     vllm_server_base_url: str | None = Field(None, description="A running vLLM server. Default: the embedded engine.")
     vllm_server_timeout: float = Field(600, gt=0, description="Seconds allowed for each call to the engine.")
 
+    push_to_hub: bool = Field(False, description="Push the final model, and nothing else of the run's folder.")
+    hub_model_id: str | None = Field(None, description="The repository to push to. Default: the folder's name.")
+    hub_private_repo: bool = Field(True, description="Whether a new model repository or Space is private.")
+
     trl: dict[str, Any] = Field({}, description="The values of `TRL_KEYS`.")
 
     @field_validator("model_name_or_path", "output_dir", "tasks", "eval_tasks", "agent", "sandbox", mode="before")
@@ -75,7 +79,6 @@ TRL_KEYS = (
     *LORA_KEYS,
     *("save_strategy", "save_steps", "save_total_limit", "save_only_model"),
     *("report_to", "project", "run_name", "trackio_space_id", "trackio_bucket_id"),
-    *("push_to_hub", "hub_model_id", "hub_private_repo", "hub_strategy", "hub_revision"),
 )
 
 # Keys that have an effect only when another key has a certain value: that key, the value, and its default.

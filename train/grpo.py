@@ -11,6 +11,7 @@ import os
 import sys
 
 from rewards.errors import UserError
+from train import hub
 from train.config import Config
 from train.launch import launch
 
@@ -19,6 +20,7 @@ def train(config: Config) -> None:
     if not config.tasks:
         raise UserError("there is nothing to train on: set tasks")
     is_main_process = os.environ.get("RANK", "0") == "0"
+    repository = hub.create_repository(config) if config.push_to_hub and is_main_process else None
 
     # The main process owns the engine and the rollout service. They load while TRL is imported.
     with launch(config, progress_to=sys.stdout) if is_main_process else contextlib.nullcontext() as run:
@@ -36,6 +38,9 @@ def train(config: Config) -> None:
             trainer.unload_adapters()
         if run:
             run.display.show(f"saved the model in {run.folder.path}")
+
+    if repository:
+        hub.push_model(config, repository)
 
 
 if __name__ == "__main__":

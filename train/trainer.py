@@ -20,7 +20,7 @@ from train.trl_bridge import StepFedTrainer
 MAX_FIRST_STEP_DISAGREEMENT = 0.2
 _SHARED_KEYS = (
     *("output_dir", "seed", "max_steps", "temperature", "max_staleness", "num_sampler_logprobs"),
-    *("token_budget", "trust_remote_code", "vllm_server_timeout"),
+    *("token_budget", "trust_remote_code", "hub_private_repo", "hub_model_id", "vllm_server_timeout"),
 )
 
 
@@ -47,7 +47,6 @@ def trl_arguments(config: Config) -> AsyncGRPOConfig:
         "project": "longrein",
         # trackio would append to an earlier run of the same name.
         "run_name": f"{config.output_dir.absolute().name}-{uuid.uuid4().hex[:4]}",
-        "hub_private_repo": True,
         "save_steps": config.eval_steps,
         "save_total_limit": 2,
         "ddp_timeout": 86_400,  # The other ranks wait in a collective while episodes run.
@@ -60,7 +59,7 @@ def trl_arguments(config: Config) -> AsyncGRPOConfig:
         | {"bf16": uses_bf16(config), "use_cpu": not torch.cuda.is_available(), "disable_tqdm": True}
         | {"model_init_kwargs": {"revision": config.model_revision}},
     )
-    arguments.trackio_static_space_id = False  # Or pushing a model would also publish a Space.
+    arguments.trackio_static_space_id = False  # Or a second, static Space would be made at the end.
     arguments._n_gpu = min(arguments.n_gpu, 1)  # One process trains on one GPU, however many it sees.
     return arguments
 
@@ -110,7 +109,7 @@ class _SaveAtTheEnd(TrainerCallback):
 
     def on_step_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
         if state.global_step == state.max_steps:
-            self._trainer.save_model()  # Pushes it too, with push_to_hub.
+            self._trainer.save_model()
 
 
 class _Report(TrainerCallback):
